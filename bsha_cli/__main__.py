@@ -1,0 +1,3 @@
+from bsha_cli.cli.main import main
+
+main(prog_name="bsha")

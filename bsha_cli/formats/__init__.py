@@ -1,0 +1,1 @@
+"""Outside files, and our own HDF5 store."""

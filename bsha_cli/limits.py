@@ -1,0 +1,49 @@
+"""What bsha refuses before it starts: sizes past its limits, or past the memory or disk at hand."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from bsha_cli.errors import InputError
+
+GB = 1e9
+MAX_PEOPLE = 1_000_000
+MAX_IMAGE_VOXELS = 200_000_000
+MAX_TABLE_BYTES = 2_000_000_000
+MAX_FAMILY_SIZE = 40
+
+
+def require_at_most(count: int, limit: int, what: str, source: object) -> None:
+    """Refuse a `count` of `what` that is past `limit`."""
+    if count > limit:
+        raise InputError(f"{source} has {count:,} {what}, past bsha's limit of {limit:,}. Is it damaged?")
+
+
+def memory_at_hand(cap_gb: float | None = None) -> float:
+    """Bytes that a step may use: the least of the free memory, a job's or container's grant and `cap_gb`."""
+    bounds = [float(psutil.virtual_memory().available)]
+    if cap_gb is not None:
+        bounds.append(cap_gb * GB)
+    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(megabytes):
+        bounds.append(int(megabytes) * 2**20)
+    with suppress(OSError, ValueError):  # no cgroup, or one whose limit is "max"
+        bounds.append(float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(bounds)
+
+
+def require_room(step: str, out: Path, memory: float, disk: float, cap_gb: float | None) -> None:
+    """Refuse a step that needs more bytes of `memory` or `disk` than there are."""
+    if memory > (free := memory_at_hand(cap_gb)):
+        raise InputError(
+            f"{step} needs about {memory / GB:.2f} GB of memory and may use {free / GB:.2f} GB. "
+            "Ask the scheduler for more, or raise --memory."
+        )
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if disk > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{step} needs about {disk / GB:.2f} GB of disk for {out}, and {free / GB:.2f} GB is free. "
+            "Make room, or write it elsewhere."
+        )

@@ -1,0 +1,83 @@
+"""One pool of threads for our kernels, and BLAS kept out of its way.
+
+Inside `use_threads` BLAS runs on one thread and work is cut into pieces of a fixed size, so results
+do not depend on the number of threads.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_SCHEDULER_GRANTS = ("SLURM_CPUS_PER_TASK", "NSLOTS", "PBS_NP", "NCPUS", "LSB_DJOB_NUMPROC")
+_local = threading.local()
+
+
+def available_cpus() -> int:
+    """The CPUs that this process may use, a scheduler's grant included."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    grants = [int(os.environ[name]) for name in _SCHEDULER_GRANTS if os.environ.get(name, "").isdigit()]
+    return max(1, min([usable, *grants]))
+
+
+def thread_count() -> int:
+    """How many threads the calling thread may spread work over; 1 inside a worker."""
+    return getattr(_local, "threads", 1)
+
+
+@contextmanager
+def use_threads(count: int | None = None) -> Iterator[None]:
+    """Let `pmap` use `count` threads (by default all that are available)."""
+    before = thread_count()
+    _local.threads = count or available_cpus()
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        _local.threads = before
+
+
+def wide_blas() -> AbstractContextManager[Any]:
+    """Give all the threads to BLAS, for one large call."""
+    return threadpool_limits(thread_count())
+
+
+def stop_if_cancelled() -> None:
+    """Long tasks call this, so that Ctrl-C does not wait for them."""
+    cancelled = getattr(_local, "cancelled", None)
+    if cancelled is not None and cancelled.is_set():
+        raise CancelledError
+
+
+def imap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` over the threads, in order, running only a little ahead of the consumer."""
+    threads = thread_count()
+    if threads == 1:
+        yield from map(function, items)
+        return
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_local, "cancelled", cancelled))
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def pmap(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`imap`, collected."""
+    return list(imap(function, items))

@@ -1,0 +1,1 @@
+"""Runs the steps of a config, here or on Slurm."""

@@ -1,0 +1,47 @@
+"""Unrelated people: genotypes, and traits with a given heritability."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.simulate.noise import fields
+from bsha_cli.simulate.truth import Truth
+from bsha_cli.stats.unrelated.study import UnrelatedStudy, standard_error
+
+
+def genotype_blocks(people: int, snps: int, missing: float, rng: np.random.Generator) -> Iterator[Array]:
+    """(SNPs, people) allele counts of independent SNPs in Hardy-Weinberg equilibrium; -9 is missing."""
+    for block in blocks(snps, max(1, 4_000_000 // people)):
+        frequency = rng.uniform(0.1, 0.5, (block.stop - block.start, 1)).astype(np.float32)
+        luck = rng.random((len(frequency), people), np.float32)
+        calls = (luck < frequency**2).astype(np.int8) + (luck < frequency * (2 - frequency))
+        if missing:
+            calls[rng.random(calls.shape, np.float32) < missing] = -9
+        yield calls
+
+
+def spectrum(size: int, se: float) -> Array:
+    """Eigenvalues like those of a GRM of independent SNPs (a semicircle law), with standard error `se`."""
+    angle = np.linspace(0, np.pi, 2001)
+    shape = np.interp((np.arange(size) + 0.5) / size, (angle - np.sin(2 * angle) / 2) / np.pi, -np.cos(angle))
+    eigenvalues = 1 + shape * standard_error(shape) / se
+    if eigenvalues[0] < 0:
+        raise ValueError(f"{size} people cannot give a standard error as small as {se}")
+    return eigenvalues
+
+
+def rotated_values(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> Array:
+    """(m, V) traits of unit variance in the GRM's eigenbasis."""
+    values = fields(len(eigenvalues), truth.labels > 0, fwhm, rng)
+    h2 = truth.h2.astype(np.float32)
+    for row, eigenvalue in zip(values, np.maximum(eigenvalues, 0).tolist(), strict=True):
+        row *= np.sqrt(1 + h2 * (eigenvalue - 1))
+    return values
+
+
+def rotated_study(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> UnrelatedStudy:
+    """A study as `project` would leave it, without the cost of genotypes and images."""
+    values = rotated_values(truth, eigenvalues, fwhm, rng)
+    values /= np.sqrt(np.einsum("iv,iv->v", values, values) / len(values))
+    return UnrelatedStudy(np.ascontiguousarray(values.T), eigenvalues)

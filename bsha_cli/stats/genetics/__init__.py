@@ -1,0 +1,1 @@
+"""Genotype QC, the GRM and relatives."""

@@ -1,0 +1,71 @@
+"""Permutation inference on score maps, for `permute` and for the sampler's screen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.parallel import pmap
+from bsha_cli.stats.pvalues import logp_against, logp_fdr, logp_of_count
+from bsha_cli.stats.spatial.graph import Graph
+from bsha_cli.stats.spatial.tfce import tfce
+from bsha_cli.stats.streams import Stream, stream
+from bsha_cli.stats.study import Study
+
+# Permutations in one matrix product. Parts and checkpoints hold whole batches, so they repeat bit for bit.
+BATCH = 100
+CORRECTIONS = ("logp_fwe", "logp_cluster_size", "logp_cluster_mass", "logp_tfce")
+# Relabellings that give the same statistic may differ by float32's rounding, and must count as ties.
+_TIE = 1e-5
+
+
+def batches(total: int, size: int = BATCH) -> list[range]:
+    """The numbers of `total` permutations, batch by batch."""
+    return [range(block.start, block.stop) for block in blocks(total, size)]
+
+
+def generators(seed: int, numbers: range, purpose: Stream = Stream.PERMUTATION) -> list[np.random.Generator]:
+    return [stream(seed, purpose, number) for number in numbers]
+
+
+def null_maps(study: Study, seed: int, permutations: int, size: int = BATCH) -> Iterator[Array]:
+    """Batches (B, V) of score maps under shuffling."""
+    for numbers in batches(permutations, size):
+        yield study.scores(generators(seed, numbers))
+
+
+@dataclass(frozen=True)
+class FamilyWiseTests:
+    """The observed score map `z`, and the four statistics that are corrected by their maxima."""
+
+    z: Array
+    graph: Graph
+    cluster_p: float
+
+    def _clusters(self, z: Array) -> tuple[Array, Array, Array, Array]:
+        threshold = -NormalDist().inv_cdf(self.cluster_p)
+        voxels, cluster = self.graph.clusters(z > threshold)
+        return voxels, cluster, np.bincount(cluster), np.bincount(cluster, z[voxels] - threshold)
+
+    def _maxima(self, z: Array) -> list[float]:
+        _, _, size, mass = self._clusters(z)
+        return [z.max(), size.max(initial=0), mass.max(initial=0), tfce(z, self.graph).max()]
+
+    def tally(self, shuffled: Array) -> tuple[Array, Array]:
+        """For null maps (B, V): how many reach each voxel's score, and their (B, 4) maxima."""
+        reached = (shuffled >= self.z - np.float32(_TIE)).sum(axis=0, dtype=np.int32)
+        return reached, np.array(pmap(self._maxima, shuffled), np.float64)
+
+    def maps(self, reached: Array, maxima: Array) -> dict[str, Array]:
+        """Every -log10 p map, from the tallies of all the permutations."""
+        voxels, cluster, size, mass = self._clusters(self.z)
+        extent = np.zeros((2, len(self.z)))
+        extent[:, voxels] = size[cluster], mass[cluster]
+        logp = logp_of_count(reached, len(maxima))
+        maps = {"score": self.z, "logp": logp, "logp_fdr": logp_fdr(logp)}
+        statistics = (self.z, *extent, tfce(self.z, self.graph))
+        for name, observed, null in zip(CORRECTIONS, statistics, maxima.T, strict=True):
+            maps[name] = logp_against(observed - _TIE * np.abs(observed), null)
+        return maps

@@ -1,0 +1,32 @@
+"""P-values on the -log10 scale, which stays exact where p itself would underflow."""
+
+import numpy as np
+from scipy import special
+
+from bsha_cli.arrays import Array
+
+SIGNIFICANT = float(-np.log10(0.05)) - 1e-6  # allows for maps stored as float32
+
+
+def logp_of_lrt(lrt: Array) -> Array:
+    """Half the χ²(1) tail, as h² = 0 lies on the boundary. A ratio of 0 has p = 1."""
+    return np.where(lrt > 0, -special.log_ndtr(-np.sqrt(np.maximum(lrt, 0))) / np.log(10), 0.0)
+
+
+def logp_fdr(logp: Array) -> Array:
+    """Benjamini and Hochberg's adjusted p. SciPy's takes p itself, which underflows in large studies."""
+    order = np.argsort(logp)
+    rank = np.arange(len(logp), 0, -1)
+    adjusted = np.empty(len(logp))
+    adjusted[order] = np.maximum.accumulate(np.maximum(logp[order] - np.log10(len(logp) / rank), 0))
+    return adjusted
+
+
+def logp_of_count(at_least_as_large: Array, permutations: int) -> Array:
+    """A permutation p-value, with the observed data counted as one more permutation."""
+    return np.log10((permutations + 1) / (at_least_as_large + 1))
+
+
+def logp_against(observed: Array, null: Array) -> Array:
+    """The permutation p-value of each `observed` value against one `null` distribution."""
+    return logp_of_count(len(null) - np.searchsorted(np.sort(null), observed), len(null))

@@ -1,0 +1,1 @@
+"""The BSHA sampler of Zhao, Li and Zhu."""

@@ -1,0 +1,101 @@
+"""What is settled before the chains run: the likelihood's weight, the screen and a first mixture."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.parallel import pmap
+from bsha_cli.progress import track
+from bsha_cli.settings import SamplerSettings
+from bsha_cli.stats.evidence import Evidence
+from bsha_cli.stats.sampler.mixture import Mixture
+from bsha_cli.stats.sampler.model import Model, Support
+from bsha_cli.stats.sampler.pilot import Pilot, best_start, chain_from
+from bsha_cli.stats.sampler.screen import ScreenTest, allowed_voxels, enhanced_scores, screen_test
+from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.streams import Stream, stream
+from bsha_cli.stats.study import FOLDS, Study
+
+WEIGHTS = (1.0, 0.6, 0.35, 0.2, 0.1)
+_WHITE = 0.03  # noise whose neighbours correlate less than this needs no tempering
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`allowed` marks the voxels that may be active, and `pilot` is a rough answer under that screen."""
+
+    weight: float
+    allowed: Array
+    pilot: Pilot | None = None
+    test: ScreenTest | None = None
+    weight_scores: Array | None = None  # (folds, WEIGHTS) held-out log likelihoods, if there was a search
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        pilot = tree["pilot"] and Pilot(tree["pilot"]["h2"], Mixture(**tree["pilot"]["mixture"]))
+        return cls(**{**tree, "pilot": pilot, "test": tree["test"] and ScreenTest(**tree["test"])})
+
+
+@dataclass(frozen=True)
+class Planner:
+    anatomy: Anatomy
+    settings: SamplerSettings
+
+    @cached_property
+    def _whole(self) -> Support:
+        return Support.of(np.ones(len(self.anatomy.region), bool), self.anatomy, self.settings)
+
+    def plan(self, study: Study, evidence: Evidence) -> Plan:
+        settings, graph = self.settings, self.anatomy.graph
+        test = significant = scores = None
+        if settings.screen and not settings.as_published:
+            test = screen_test(study, graph, settings.screen_permutations, settings.seed)
+            if not test.passed:
+                return Plan(1.0, np.zeros(study.n_voxels, bool), test=test)
+            significant = enhanced_scores(study, graph) > test.critical
+        weight = 1.0 if settings.temper == "auto" else settings.temper
+        if settings.temper == "auto" and not settings.as_published and self._noise_is_smooth(study):
+            folds = track(range(FOLDS), "Choosing a weight", FOLDS)
+            scores = np.array([self._score_weights(study, fold, test) for fold in folds])
+            # Of equally good weights, the smallest claims least.
+            weight = WEIGHTS[::-1][int(np.argmax(scores.sum(axis=0)[::-1]))]
+        return replace(self._at(evidence, weight, significant), test=test, weight_scores=scores)
+
+    def _noise_is_smooth(self, study: Study) -> bool:
+        edges = self.anatomy.edges
+        if not len(edges):
+            return False
+        noise = study.moment_noise([stream(self.settings.seed, Stream.SMOOTHING, i) for i in range(16)])
+        ends = noise[:, edges[:: 1 + len(edges) // 50_000]]
+        return bool(np.mean(ends[..., 0] * ends[..., 1]) > _WHITE * np.mean(ends**2))
+
+    def _score_weights(self, study: Study, fold: int, test: ScreenTest | None) -> list[float]:
+        """The held-out log likelihood of each weight's screened pilot."""
+        training, held_out = study.hold_out(fold)
+        evidence, significant = training.evidence(), None
+        if test is not None:
+            # The null distribution depends on the noise's smoothness, not on the fold. The whole study has
+            # passed, so the fold's best voxel passes too; otherwise a marginal study could not choose.
+            enhanced = enhanced_scores(training, self.anatomy.graph)
+            significant = enhanced >= min(test.critical, enhanced.max())
+        plans = pmap(lambda weight: self._at(evidence, weight, significant, fold + 1), WEIGHTS)
+        return [held_out.score(plan.pilot.h2) if plan.pilot else 0.0 for plan in plans]
+
+    def _at(self, evidence: Evidence, weight: float, significant: Array | None, fold: int = 0) -> Plan:
+        """The plan for one weight, screened by the `significant` voxels if they are given."""
+        rng, size = stream(self.settings.seed, Stream.PILOT, fold), len(evidence.table)
+        pilot = Pilot.of(best_start(Model.of(evidence, weight, self._whole, self.settings), rng), size)
+        if significant is None:
+            return Plan(weight, np.ones(size, bool), pilot)
+        active = pilot.h2 > 0
+        allowed = allowed_voxels(active, significant, self.anatomy.graph)
+        if not allowed.any():
+            return Plan(weight, allowed)
+        if np.sum(active & ~allowed) < 0.05 * active.sum():  # too few are lost to have swayed the mixture
+            return Plan(weight, allowed, replace(pilot, h2=pilot.h2 * allowed))
+        model = Model.of(evidence, weight, Support.of(allowed, self.anatomy, self.settings), self.settings)
+        return Plan(weight, allowed, Pilot.of(chain_from(model, active[model.support.voxels], rng), size))

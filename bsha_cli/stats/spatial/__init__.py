@@ -1,0 +1,1 @@
+"""Neighbour graphs, clusters, TFCE and smoothing."""

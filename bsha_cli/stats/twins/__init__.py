@@ -1,0 +1,1 @@
+"""Twin and family studies: kinship, NNLS and ReML."""

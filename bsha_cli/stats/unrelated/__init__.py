@@ -1,0 +1,1 @@
+"""Studies with a GRM: projection, likelihood, REML and moments."""

@@ -1,0 +1,161 @@
+"""A study with a GRM, once rotated: value i of a voxel has variance v (h² λ_i + 1 - h²), independently."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array, Rows
+from bsha_cli.stats.evidence import Curves, Evidence, h2_grid
+from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
+from bsha_cli.stats.unrelated import reml
+
+
+def standard_error(eigenvalues: Array) -> float:
+    """The standard error of h² where the truth is 0."""
+    return float(np.sqrt(2 / np.sum((eigenvalues - eigenvalues.mean()) ** 2)))
+
+
+@dataclass(frozen=True)
+class UnrelatedStudy:
+    """Rotated `values` (V, m), scaled to a mean square of 1, and their sorted `eigenvalues` (m,).
+
+    `basis` (N, m) is given where relatives were kept, and makes permutations shuffle people. `held_out`
+    lists columns that are ignored. They get zero weight, which costs less than copying the rest.
+    """
+
+    values: Rows
+    eigenvalues: Array
+    basis: Array | None = None
+    held_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
+
+    @property
+    def n_voxels(self) -> int:
+        return self.values.shape[0]
+
+    @cached_property
+    def used(self) -> Array:
+        return np.setdiff1d(np.arange(len(self.eigenvalues)), self.held_out)
+
+    @property
+    def standard_error(self) -> float:
+        return standard_error(self.eigenvalues[self.used])
+
+    def _spread(self, weights: Array) -> Array:
+        """Weights (used, k) as weights for all the columns."""
+        full = np.zeros((len(self.eigenvalues), weights.shape[1]), np.float32)
+        full[self.used] = weights
+        return full
+
+    def weighted_squares(self, weights: Array) -> Array:
+        """(V, k) sums of squared values under `weights` (used, k)."""
+        full = self._spread(weights)
+        out = np.empty((self.n_voxels, full.shape[1]), np.float32)
+        return fill_by_blocks(out, lambda block: np.square(self.values[block]) @ full)
+
+    def _relative_squares(self, weights: Array) -> Array:
+        """`weighted_squares`, over each voxel's mean square; column-major, so that each map is contiguous."""
+        full = self._spread(np.column_stack([np.full(len(weights), 1 / len(weights)), weights])).T.copy()
+
+        def compute(block: slice) -> Array:
+            sums = full @ np.square(self.values[block]).T
+            return (sums[1:] / sums[0]).T
+
+        return fill_by_blocks(np.empty((weights.shape[1], self.n_voxels), np.float32).T, compute)
+
+    @cached_property
+    def _curves(self) -> Curves:
+        """log L(h) = -½ Σ log(h λ + 1 - h) - (m/2) log Σ z² / (h λ + 1 - h), less its value at 0.
+
+        This is the profile REML likelihood, and also the likelihood with v integrated out under 1/v.
+        """
+        grid = h2_grid(self.standard_error)
+        variance = 1 + np.outer(self.eigenvalues[self.used] - 1, grid)
+        # Dividing by the geometric mean folds the determinant into Q, and subtracting 1 keeps float32 exact.
+        excess = np.exp(np.log(variance).mean(axis=0)) / variance - 1
+        excess[:, 0] = 1
+        full = self._spread(excess)
+
+        def compute(block: slice) -> Array:
+            sums = np.square(self.values[block]) @ full
+            ratio = sums / sums[:, :1]
+            ratio[:, 0] = 0
+            return np.log1p(np.maximum(ratio, np.float32(-1 + 1e-6))) * np.float32(-len(variance) / 2)
+
+        return Curves(fill_by_blocks(np.empty((self.n_voxels, len(grid)), np.float32), compute), grid)
+
+    def curves(self) -> Curves:
+        return self._curves
+
+    def evidence(self) -> Evidence:
+        grid = self._curves.grid
+        points = len(grid) - 1
+        return Evidence(self._curves.table[:, 1:], np.full(points, 1 / points), np.arange(points) + 1, grid)
+
+    def hold_out(self, fold: int) -> tuple[Self, Curves]:
+        """Rotated values are independent whatever the spatial correlation; folds interleave them."""
+        test = self.used[fold::FOLDS]
+        others = np.setdiff1d(np.arange(len(self.eigenvalues)), test)
+        training = replace(self, held_out=np.union1d(self.held_out, test))
+        return training, replace(self, held_out=others).curves()
+
+    @cached_property
+    def _contrast(self) -> Array:
+        """Weights of the score statistic Σ (λ - mean λ) z², scaled to unit variance."""
+        kept = self.eigenvalues[self.used]
+        return (kept - kept.mean()) * self.standard_error / 2
+
+    def scores(self, shuffles: Shuffles) -> Array:
+        if self.basis is not None and any(shuffles):
+            return self._scores_of_shuffled_people(shuffles, self.basis[:, self.used])
+        return self._scores_of_shuffled_eigenvalues(shuffles)
+
+    def _scores_of_shuffled_eigenvalues(self, shuffles: Shuffles) -> Array:
+        orders = [self._contrast if rng is None else rng.permutation(self._contrast) for rng in shuffles]
+        return self._relative_squares(np.column_stack(orders)).T
+
+    def _scores_of_shuffled_people(self, shuffles: Shuffles, basis: Array) -> Array:
+        """Freedman and Lane's scheme: shuffle the residuals, then project and rotate them afresh."""
+        orders = [np.arange(len(basis)) if rng is None else rng.permutation(len(basis)) for rng in shuffles]
+        weights = np.stack([np.full(len(self.used), 1 / len(self.used)), self._contrast]).astype(np.float32)
+
+        def compute(block: slice) -> Array:
+            residuals = basis @ self.values[block][:, self.used].T
+            sums = np.stack([weights @ np.square(basis.T @ residuals[order]) for order in orders])
+            return (sums[:, 1] / sums[:, 0]).T
+
+        return fill_by_blocks(np.empty((len(orders), self.n_voxels), np.float32).T, compute).T
+
+    def moments(self) -> Array:
+        """MMHE: the line through z² against λ has slope g and intercept e, and h² = g / (g + e)."""
+        slope = self.scores([None]).T * self.standard_error
+        total = 1 + slope * np.float32(1 - self.eigenvalues[self.used].mean())
+        return slope / np.maximum(total, np.float32(1e-3))
+
+    def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
+        """A wild bootstrap of the residuals from that line, so it also holds where h² is large."""
+        signs = np.column_stack([rng.choice([-1.0, 1.0], len(self.used)) for rng in generators])
+        weights = signs * (self._contrast * self.standard_error)[:, None]
+        kept = self.eigenvalues[self.used]
+        slope = self.scores([None]).T * self.standard_error
+        fitted = weights.sum(axis=0) + slope * ((kept - kept.mean()) @ weights)
+        return (self._relative_squares(weights) - fitted.astype(np.float32)).T
+
+    def constrain(self, moments: Array) -> dict[str, Array]:
+        return {"h2": np.clip(moments[:, 0], 0, 1)}
+
+    def reml(self, intervals: bool = True) -> dict[str, Array]:
+        """`h2`, `se` and `lrt` for every voxel, and the interval if asked for."""
+        curves, kept = self._curves, self.eigenvalues[self.used]
+
+        def compute(block: slice) -> Array:
+            values = self.values[block][:, self.used] if len(self.held_out) else self.values[block]
+            return reml.refine(values, kept, Curves(curves.table[block], curves.grid), intervals)
+
+        fits = fill_by_blocks(np.empty((self.n_voxels, len(reml.OUTPUTS))), compute)
+        return dict(zip(reml.OUTPUTS if intervals else reml.OUTPUTS[:3], fits.T, strict=False))
+
+    def reml_h2(self) -> Array:
+        return self.reml(intervals=False)["h2"]
