@@ -9,7 +9,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -19,6 +20,14 @@ R = TypeVar("R")
 
 _SCHEDULER_GRANTS = ("SLURM_CPUS_PER_TASK", "NSLOTS", "PBS_NP", "NCPUS", "LSB_DJOB_NUMPROC")
 _local = threading.local()
+
+
+class cached(cached_property[T]):
+    """`cached_property` without Python 3.11's lock, which makes all the instances of a class wait in turn."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
 
 
 def available_cpus() -> int:

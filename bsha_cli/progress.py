@@ -4,7 +4,8 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -12,6 +13,27 @@ T = TypeVar("T")
 log = logging.getLogger("bsha")
 
 _SECONDS_BETWEEN_LINES = 30.0
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        stamp = "" if sys.stderr.isatty() else time.strftime("%Y-%m-%d %H:%M:%S ")
+        label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        return stamp + label + record.getMessage()
+
+
+@contextmanager
+def log_to_stderr(level: int) -> Iterator[None]:
+    """Print our messages, with the time unless it is to a terminal."""
+    handler, earlier = logging.StreamHandler(), log.level
+    handler.setFormatter(_Formatter())
+    log.addHandler(handler)
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(earlier)
 
 
 class Progress:
@@ -65,3 +87,11 @@ class Checkpoints:
 
     def save(self, name: str, state: dict[str, Any]) -> None:
         """Keep a tree of arrays and plain values."""
+
+    def keep(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What `compute` returns, taken from an earlier run if that saved it."""
+        if (state := self.load(name)) is None:
+            state = compute()
+            if self.due(name):
+                self.save(name, state)
+        return state

@@ -50,7 +50,12 @@ class ReadsTables(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenotypeSettings(Settings):
+class ChoosesSiblings(Settings):
+    twins_only: bool = option(False, "Twins: leave out siblings who are not twins.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenotypeSettings(ReadsTables):
     mind: float = option(0.1, "Drop people with more missing calls than this.", minimum=0, maximum=1)
     geno: float = option(0.05, "Drop SNPs with more missing calls than this.", minimum=0, maximum=1)
     hwe: float = option(1e-6, "Drop SNPs with an exact Hardy-Weinberg p below this.", minimum=0, maximum=1)
@@ -60,7 +65,7 @@ class GenotypeSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class FamilySettings(ReadsTables):
-    twins_only: bool = option(False, "Leave out the non-twin siblings of twins and of each other.")
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,14 +84,13 @@ class PhenotypeSettings(ReadsTables):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectSettings(ReadsTables):
+class ProjectSettings(ChoosesSiblings, ReadsTables):
     columns: tuple[str, ...] = option((), "The covariates to use (default: every column).")
     categorical: tuple[str, ...] = option((), "Covariates whose numbers are labels, such as a site.")
     pcs: Literal["auto"] | int = option("auto", "Ancestry components of the GRM to remove.", minimum=0)
     rank_normalize: bool = option(False, "Replace each voxel's values by their normal scores.")
     keep_related: bool = option(False, "Keep close relatives; permutation tests then shuffle people.")
     related_above: float = option(0.125, "The GRM entry above which two people are relatives.", above=0)
-    twins_only: bool = option(False, "Leave out the non-twin siblings of twins and of each other.")
     twin_environment: Literal["auto", "on", "off"] = option(
         "auto", "Give twins a shared environment that their siblings lack; auto tests for one."
     )
@@ -134,7 +138,7 @@ class SamplerSettings(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EstimateSettings(Seeded):
+class EstimateSettings(ChoosesSiblings, Seeded):
     method: Literal["reml", "mmhe", "megha", "smooth", "nnls", "falconer", "bayes-reml"] = option(
         "reml", "The estimator. mmhe and megha need a GRM; nnls, falconer and bayes-reml need twins."
     )

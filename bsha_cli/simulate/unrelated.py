@@ -7,7 +7,8 @@ import numpy as np
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.simulate.noise import fields
 from bsha_cli.simulate.truth import Truth
-from bsha_cli.stats.unrelated.study import UnrelatedStudy, standard_error
+from bsha_cli.stats.precision import unrelated_standard_error
+from bsha_cli.stats.unrelated.study import UnrelatedStudy
 
 
 def genotype_blocks(people: int, snps: int, missing: float, rng: np.random.Generator) -> Iterator[Array]:
@@ -25,7 +26,7 @@ def spectrum(size: int, se: float) -> Array:
     """Eigenvalues like those of a GRM of independent SNPs (a semicircle law), with standard error `se`."""
     angle = np.linspace(0, np.pi, 2001)
     shape = np.interp((np.arange(size) + 0.5) / size, (angle - np.sin(2 * angle) / 2) / np.pi, -np.cos(angle))
-    eigenvalues = 1 + shape * standard_error(shape) / se
+    eigenvalues = 1 + shape * unrelated_standard_error(shape) / se
     if eigenvalues[0] < 0:
         raise ValueError(f"{size} people cannot give a standard error as small as {se}")
     return eigenvalues

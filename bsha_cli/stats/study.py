@@ -32,7 +32,7 @@ class Study(Protocol):
         """Each voxel's profile log likelihood of h²."""
 
     def hold_out(self, fold: int) -> tuple[Self, Curves]:
-        """The study without one fold, and the likelihood of h² on that fold."""
+        """The study without one fold, and the likelihood of h² on that fold given the rest."""
 
     def scores(self, shuffles: Shuffles) -> Array:
         """(shuffles, V) score statistics for h² > 0, each about standard normal where h² = 0."""
@@ -58,10 +58,3 @@ def fill_by_blocks(out: Array, compute: Callable[[slice], Array]) -> Array:
 
     pmap(fill, blocks(len(out), BLOCK))
     return out
-
-
-def detectable_h2(standard_error: float, n_voxels: int = 1) -> float:
-    """The h² at which one voxel's test has 80% power, at one-sided 5% over `n_voxels` (Bonferroni)."""
-    from statistics import NormalDist
-
-    return standard_error * (NormalDist().inv_cdf(0.8) - NormalDist().inv_cdf(0.05 / n_voxels))

@@ -64,7 +64,9 @@ class Mixture:
         draws = rng.random((moves, 7))
         _move(model.table, active, mixed, self.atoms, self.weights, self.alpha, model.base, position, draws)
 
-    def label(self, model: Model, active: Array, mixed: Array, tally: Array, rng: np.random.Generator) -> Array:
+    def label(
+        self, model: Model, active: Array, mixed: Array, tally: Array, rng: np.random.Generator
+    ) -> Array:
         """Draw the voxels' labels. Unless `tally` (levels, V) is empty, add their probabilities to it."""
         labels = np.empty(len(active), np.uint16)
         rows = model.level[self.atoms]

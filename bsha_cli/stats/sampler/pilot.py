@@ -16,6 +16,7 @@ _RIVAL_ROUNDS = 5
 _SETTLING_ROUNDS = 4
 _RECORDED_ROUNDS = 8
 _MOVES = 10
+_FOOT = 2  # levels of the grid
 
 
 @dataclass(frozen=True)
@@ -58,5 +59,24 @@ def best_start(model: Model, rng: np.random.Generator) -> Chain:
     _, log_factor = Mixture.of_base(model).likelihood(model)
     patches = chain_from(model, log_factor > 0, rng)
     patches.voxels.sweep(log_factor, 10, rng)
-    rivals = [chain_from(model, u, rng) for u in (patches.voxels.on, np.ones(len(log_factor), bool))]
-    return max((_run(chain, _RIVAL_ROUNDS) for chain in rivals), key=Chain.log_mass)
+    starts = (patches.voxels.on, np.ones(len(log_factor), bool))
+    sparse, dense = (_run(chain_from(model, u, rng), _RIVAL_ROUNDS) for u in starts)
+    return dense if dense.log_mass() > sparse.log_mass() and not _is_hollow(dense) else sparse
+
+
+def _is_hollow(chain: Chain) -> bool:
+    """Whether much of what is active sits at the foot of the grid, and would fit better at h² = 0.
+
+    A ragged patch has a long border, which the prior would rather not pay for. Switching on its whole region
+    at a negligible h² avoids that, and would select thousands of voxels that have no heritability.
+    """
+    model, mixture = chain.model, chain.mixture
+    low = model.level[mixture.atoms] <= _FOOT
+    if mixture.weights[low].sum() < 0.3:
+        return False
+    active = chain.active > 0
+    likelihoods = model.table[mixture.atoms][:, active]
+    emptied = mixture.weights[~low] @ likelihoods[~low] + mixture.weights[low].sum() * np.exp(
+        -model.peak[active]
+    )
+    return bool(np.log(emptied / (mixture.weights @ likelihoods) + 1e-30).sum() > 0)

@@ -1,7 +1,7 @@
 """The whole of BSHA: plan, run the chains, and pool them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,15 @@ _ROUNDS_BETWEEN_LARGE_MOVES = 8
 
 
 @dataclass(frozen=True)
+class Frame:
+    """What pooling needs besides the chains: the `levels` of h², and each voxel's own (2, V) `intervals`."""
+
+    levels: Array
+    intervals: Array | None
+    n_regions: int
+
+
+@dataclass(frozen=True)
 class Posterior:
     """`maps` for every voxel, each region's probability of an active voxel, and (chains, rounds, TRACED)."""
 
@@ -42,7 +51,7 @@ class Sampler:
     anatomy: Anatomy
     settings: SamplerSettings
     variances: Array | None = None
-    checkpoints: Checkpoints = Checkpoints()
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
     @cached_property
     def _published(self) -> PublishedEvidence:
@@ -54,12 +63,9 @@ class Sampler:
         return self._published.evidence if self.settings.as_published else self.study.evidence()
 
     def plan(self) -> Plan:
-        if saved := self.checkpoints.load("plan"):
-            return Plan.from_tree(saved)
-        plan = Planner(self.anatomy, self.settings).plan(self.study, self._evidence)
-        if self.checkpoints.due("plan"):
-            self.checkpoints.save("plan", asdict(plan))
-        return plan
+        planner = Planner(self.anatomy, self.settings)
+        tree = self.checkpoints.keep("plan", lambda: asdict(planner.plan(self.study, self._evidence)))
+        return Plan.from_tree(tree)
 
     def run_chains(self, plan: Plan, numbers: Sequence[int]) -> list[Record]:
         """The records of these chains; none where the screen allows nothing."""
@@ -97,29 +103,37 @@ class Sampler:
             progress.advance(SWEEPS)
             if self.checkpoints.due(name):
                 self.checkpoints.save(name, {**chain.state(), "rounds": done + 1})
-        return chain.record
+        return self._as_h2(chain.record, model.support)
 
-    def pool(self, plan: Plan, records: Sequence[Record]) -> Posterior:
-        """The posterior from all the chains, in order."""
-        levels = self._evidence.levels
-        mass = np.zeros((len(levels), self.study.n_voxels), np.float32)
-        regions = np.zeros(self.anatomy.n_regions)
-        traces = np.empty((0, 0, len(TRACED)))
-        if records:
-            traces = np.stack([record.trace for record in records])
-            rounds = traces.shape[0] * traces.shape[1]
-            voxels = Support.of(plan.allowed, self.anatomy, self.settings).voxels
-            mass[:, voxels] = sum(record.tally for record in records) / np.float32(rounds)
-            regions = sum(record.region_tally for record in records) / np.float64(rounds)
+    def _as_h2(self, record: Record, support: Support) -> Record:
+        """`record` with its tally over levels of h², and its voxels in the image's order."""
+        tally = record.tally[:, np.argsort(support.voxels)]
+        return replace(
+            record, tally=self._published.mass_of_h2(tally) if self.settings.as_published else tally
+        )
+
+    def frame(self) -> Frame:
         if self.settings.as_published:
-            maps = summarise(*self._published.mass_of_h2(mass))
-        else:
-            # Posterior quantiles are too narrow under smooth noise, and [0, 0] outside the screen.
-            maps = summarise(mass, levels)
-            lower, upper = self.study.curves().interval()
-            maps["h2_lower"], maps["h2_upper"] = np.minimum(lower, maps["h2"]), np.maximum(upper, maps["h2"])
-        return Posterior({**maps, "screen": plan.allowed}, regions, traces)
+            return Frame(self._published.h2, None, self.anatomy.n_regions)
+        return Frame(self._evidence.levels, np.stack(self.study.curves().interval()), self.anatomy.n_regions)
 
     def run(self) -> tuple[Plan, Posterior]:
         plan = self.plan()
-        return plan, self.pool(plan, self.run_chains(plan, range(self.settings.chains)))
+        return plan, pool(self.frame(), plan.allowed, self.run_chains(plan, range(self.settings.chains)))
+
+
+def pool(frame: Frame, allowed: Array, records: Sequence[Record]) -> Posterior:
+    """The posterior from the records of all the chains, in order."""
+    mass = np.zeros((len(frame.levels), len(allowed)), np.float32)
+    regions, traces = np.zeros(frame.n_regions), np.empty((0, 0, len(TRACED)))
+    if records:
+        traces = np.stack([record.trace for record in records])
+        rounds = traces.shape[0] * traces.shape[1]
+        mass[:, allowed] = sum(record.tally for record in records) / np.float32(rounds)
+        regions += sum(record.region_tally for record in records) / rounds
+    maps = summarise(mass, frame.levels)
+    if frame.intervals is not None:
+        # Posterior quantiles are too narrow under smooth noise, and [0, 0] outside the screen.
+        lower, upper = frame.intervals
+        maps["h2_lower"], maps["h2_upper"] = np.minimum(lower, maps["h2"]), np.maximum(upper, maps["h2"])
+    return Posterior({**maps, "screen": allowed}, regions, traces)

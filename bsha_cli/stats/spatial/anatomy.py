@@ -18,6 +18,7 @@ class Anatomy:
     coordinates: Array
     n_regions: int
     region_edges: Array
+    dimensions: int = 3  # 2 on a surface
 
     @cached_property
     def graph(self) -> Graph:

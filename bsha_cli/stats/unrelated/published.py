@@ -31,13 +31,13 @@ class PublishedEvidence:
     settings: SamplerSettings
 
     @cached_property
-    def _h2(self) -> Array:
+    def h2(self) -> Array:
         return h2_grid(self.study.standard_error, coarsest=100)
 
     @cached_property
     def _likelihood(self) -> tuple[Array, Array]:
         """Q (V, H) in the data's units, and the log determinants (H,)."""
-        variance = 1 + np.outer(self.study.eigenvalues - 1, self._h2)
+        variance = 1 + np.outer(self.study.eigenvalues - 1, self.h2)
         q = self.study.weighted_squares(1 / variance) * self.variances[:, None].astype(np.float64)
         return q, np.log(variance).sum(axis=0)
 
@@ -66,11 +66,11 @@ class PublishedEvidence:
         fill_by_blocks(table, lambda block: self._integrate(block, _NO_MASS, len(points)))
         return Evidence(table, base, np.arange(len(points)) + 1, np.append(0, points), 1 / self.variances)
 
-    def mass_of_h2(self, mass: Array) -> tuple[Array, Array]:
-        """Posterior mass (levels, V) over η², as mass over levels of h² = η² / (η² + σ²); and those levels."""
-        spread = np.empty((mass.shape[1], len(self._h2)), np.float32)
-        fill_by_blocks(spread, lambda block: self._integrate(block, mass[1:, block].T.copy(), len(self._h2)))
-        return spread.T, self._h2
+    def mass_of_h2(self, mass: Array) -> Array:
+        """Posterior mass (levels, V) over η², as mass over the levels `h2` of η² / (η² + σ²)."""
+        spread = np.empty((mass.shape[1], len(self.h2)), np.float32)
+        fill_by_blocks(spread, lambda block: self._integrate(block, mass[1:, block].T.copy(), len(self.h2)))
+        return np.ascontiguousarray(spread.T)
 
 
 @helper

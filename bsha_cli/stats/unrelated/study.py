@@ -2,20 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from bsha_cli.arrays import Array, Rows
+from bsha_cli.parallel import cached
 from bsha_cli.stats.evidence import Curves, Evidence, h2_grid
+from bsha_cli.stats.precision import unrelated_standard_error
 from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
 from bsha_cli.stats.unrelated import reml
-
-
-def standard_error(eigenvalues: Array) -> float:
-    """The standard error of h² where the truth is 0."""
-    return float(np.sqrt(2 / np.sum((eigenvalues - eigenvalues.mean()) ** 2)))
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,13 @@ class UnrelatedStudy:
     def n_voxels(self) -> int:
         return self.values.shape[0]
 
-    @cached_property
+    @cached
     def used(self) -> Array:
         return np.setdiff1d(np.arange(len(self.eigenvalues)), self.held_out)
 
     @property
     def standard_error(self) -> float:
-        return standard_error(self.eigenvalues[self.used])
+        return unrelated_standard_error(self.eigenvalues[self.used])
 
     def _spread(self, weights: Array) -> Array:
         """Weights (used, k) as weights for all the columns."""
@@ -65,13 +61,13 @@ class UnrelatedStudy:
 
         return fill_by_blocks(np.empty((weights.shape[1], self.n_voxels), np.float32).T, compute)
 
-    @cached_property
+    @cached
     def _curves(self) -> Curves:
         """log L(h) = -½ Σ log(h λ + 1 - h) - (m/2) log Σ z² / (h λ + 1 - h), less its value at 0.
 
         This is the profile REML likelihood, and also the likelihood with v integrated out under 1/v.
         """
-        grid = h2_grid(self.standard_error)
+        grid = h2_grid(unrelated_standard_error(self.eigenvalues))
         variance = 1 + np.outer(self.eigenvalues[self.used] - 1, grid)
         # Dividing by the geometric mean folds the determinant into Q, and subtracting 1 keeps float32 exact.
         excess = np.exp(np.log(variance).mean(axis=0)) / variance - 1
@@ -96,12 +92,10 @@ class UnrelatedStudy:
 
     def hold_out(self, fold: int) -> tuple[Self, Curves]:
         """Rotated values are independent whatever the spatial correlation; folds interleave them."""
-        test = self.used[fold::FOLDS]
-        others = np.setdiff1d(np.arange(len(self.eigenvalues)), test)
-        training = replace(self, held_out=np.union1d(self.held_out, test))
-        return training, replace(self, held_out=others).curves()
+        training = replace(self, held_out=np.union1d(self.held_out, self.used[fold::FOLDS]))
+        return training, Curves(self._curves.table - training.curves().table, self._curves.grid)
 
-    @cached_property
+    @cached
     def _contrast(self) -> Array:
         """Weights of the score statistic Σ (λ - mean λ) z², scaled to unit variance."""
         kept = self.eigenvalues[self.used]

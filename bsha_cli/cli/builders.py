@@ -1,0 +1,158 @@
+"""Click commands, made from `commands` and `settings`."""
+
+import json
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from bsha_cli.cli.faults import reporting
+from bsha_cli.commands import COMMANDS, Command, Input
+from bsha_cli.options import describe, flag
+from bsha_cli.pipeline.config import Section
+from bsha_cli.pipeline.tasks import Task
+from bsha_cli.settings import Runtime
+from bsha_cli.summaries import SUMMARIES
+
+_PATH = click.Path(path_type=Path)
+_LONG_RUNNING = ("grm", "phenotypes", "project", "sample", "estimate", "permute", "compare")
+
+
+def build(name: str) -> click.Command:
+    if name == "info":
+        return _info
+    if name == "run":
+        return _run_command()
+    return _step_command(COMMANDS[name])
+
+
+def _setting(field: Field[Any]) -> click.Option:
+    name, default, help = flag(field.name), field.default, field.metadata["help"]
+    if field.type is bool:
+        return click.Option(
+            [f"{name}/--no-{name[2:]}"] if default or field.name != "force" else [name],
+            is_flag=True,
+            default=default,
+            help=help,
+        )
+    if default not in (None, ()):
+        help += f"  [default: {default:g}]" if isinstance(default, float) else f"  [default: {default}]"
+    return click.Option([name], metavar=describe(field.type), multiple=default == (), help=help)
+
+
+def _input(each: Input) -> click.Parameter:
+    if each.positional:
+        # Not required here, as a config may give it.
+        shown = each.metavar + "..." * each.multiple
+        return click.Argument(
+            [each.name],
+            type=_PATH,
+            required=False,
+            nargs=-1 if each.multiple else 1,
+            metavar=shown if each.required else f"[{shown}]",
+        )
+    return click.Option(
+        [flag(each.name), each.name], type=_PATH, multiple=each.multiple, metavar=each.metavar, help=each.help
+    )
+
+
+def _common(left_out: set[str]) -> list[click.Parameter]:
+    return [
+        *(_setting(field) for field in fields(Runtime) if field.name not in left_out),
+        click.Option(["-q", "--quiet"], is_flag=True, help="Print only warnings and errors."),
+        click.Option(
+            ["-v", "--verbose"], is_flag=True, help="Also print each step's settings, time and memory."
+        ),
+    ]
+
+
+def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
+    """The settings that were typed as flags."""
+    source = click.get_current_context().get_parameter_source
+    names = [
+        f.name for f in fields(settings) if f.name in given and source(f.name) is ParameterSource.COMMANDLINE
+    ]
+    return {name: ",".join(given[name]) if isinstance(given[name], tuple) else given[name] for name in names}
+
+
+def _step_command(command: Command) -> click.Command:
+    def call(out: Path, config: Path | None, quiet: bool, verbose: bool, **given: Any) -> None:
+        with reporting(quiet, verbose):
+            section = Section.read(config, command) if config else Section(command, {}, {})
+            paths = section.paths | {
+                each.name: given[each.name] for each in command.inputs if given[each.name]
+            }
+            for each in command.inputs:
+                if each.required and each.name not in paths:
+                    raise click.UsageError(f"Missing argument {each.metavar}: {each.help}")
+            settings = section.variants(_typed(given, command.settings))[0]
+            Task(command.name, out, settings, paths, Runtime(**_typed(given, Runtime))).run()
+
+    left_out = {"part"} if not command.splits else set()
+    left_out |= set() if command.name in _LONG_RUNNING else {"checkpoint_every"}
+    arguments = [f"{each.metavar}: {each.help}" for each in command.inputs if each.positional]
+    splits = [f"--part divides the {command.splits}."] if command.splits else []
+    parameters = [
+        *map(_input, command.inputs),
+        click.Option(
+            ["-o", "--out", "--output"], type=_PATH, required=True, metavar=command.output, help="The output."
+        ),
+        *map(_setting, fields(command.settings)),
+        click.Option(
+            ["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."
+        ),
+        *_common(left_out),
+    ]
+    help = "\n\n".join([SUMMARIES[command.name], *arguments, *splits])
+    return click.Command(command.name, callback=call, params=parameters, help=help)
+
+
+def _run_command() -> click.Command:
+    def call(config: Path, executor: str, dry_run: bool, quiet: bool, verbose: bool, **given: Any) -> None:
+        with reporting(quiet, verbose):
+            from bsha_cli.pipeline.run import run
+
+            run(config, executor=executor, dry_run=dry_run, runtime=Runtime(**_typed(given, Runtime)))
+
+    parameters = [
+        click.Argument(["config"], type=_PATH, metavar="CONFIG.toml"),
+        click.Option(
+            ["--executor"], type=click.Choice(["local", "slurm"]), default="local", help="Where steps run."
+        ),
+        click.Option(
+            ["--dry-run"], is_flag=True, help="Only check everything, and say what each step will need."
+        ),
+        *_common({"part"}),
+    ]
+    return click.Command("run", callback=call, params=parameters, help=SUMMARIES["run"])
+
+
+@click.command("info", help=SUMMARIES["info"])
+@click.argument("file", type=_PATH, metavar="FILE.h5")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, the history too, as JSON.")
+def _info(file: Path, as_json: bool) -> None:
+    with reporting(quiet=False, verbose=False):
+        from bsha_cli.steps.info import info
+
+        found = info(file)
+    if as_json:
+        click.echo(json.dumps(found, indent=1))
+        return
+    history = found.pop("history")
+    found.pop("relatedness", None)
+    for name, value in found.items():
+        for line in _lines(value):
+            click.echo(f"{name}: {line}")
+    click.echo("steps: " + ", ".join(record["command"] for record in history))
+
+
+def _lines(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [line for each in value for line in _lines(each)]
+    if isinstance(value, dict):
+        return [
+            ", ".join(f"{name} {' '.join(lines)}" for name, each in value.items() if (lines := _lines(each)))
+        ] * bool(value)
+    return [] if value is None else [f"{value:.4g}" if isinstance(value, float) else str(value)]

@@ -1,0 +1,103 @@
+"""Plain files: opening them with clear errors, patterns, and outputs that appear whole or not at all."""
+
+import glob
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from isal import igzip, isal_zlib
+
+from bsha_cli.errors import InputError, UsageError
+
+PathLike = str | os.PathLike[str]
+
+
+def require_file(path: Path) -> Path:
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}.")
+    return path
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that may be gzipped. A gzip stream's checksum is verified once it is read to its end."""
+    opener = igzip.open if path.suffix.lower() in (".gz", ".mgz") else open
+    try:
+        with opener(require_file(path), "rb") as stream:
+            yield cast(BinaryIO, stream)
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        raise InputError(f"{path} is truncated or damaged ({error}). Copy or make it again.") from None
+
+
+def with_suffix(prefix: Path, suffix: str) -> Path:
+    """`prefix` with `suffix` added, whatever dots it has already."""
+    return prefix.with_name(prefix.name + suffix)
+
+
+def natural_order(text: object) -> list[int | str]:
+    """A sort key that puts chr2 before chr10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(text))]
+
+
+def match_pattern(pattern: str, *fields: str) -> list[tuple[dict[str, str], Path]]:
+    """The files that match `pattern`, with the text that stood for each `{field}`. `*` matches anything."""
+    pieces = re.split(
+        "(" + "|".join([r"\*", *(rf"\{{{name}\}}" for name in fields)]) + ")", str(Path(pattern))
+    )
+    wildcard = expression = ""
+    for place, piece in enumerate(pieces):
+        name = piece.strip("{}")
+        wildcard += "*" if place % 2 else glob.escape(piece)
+        if not place % 2:
+            expression += re.escape(piece)
+        elif piece == "*":
+            expression += "[^/]*"
+        else:
+            expression += f"(?P={name})" if f"<{name}>" in expression else f"(?P<{name}>[^/]+?)"
+    paths = sorted(glob.glob(wildcard), key=natural_order)  # noqa: PTH207 (the pattern may be absolute)
+    return [(found.groupdict(), Path(path)) for path in paths if (found := re.fullmatch(expression, path))]
+
+
+def require_field(pattern: str, field: str, example: str) -> None:
+    if f"{{{field}}}" not in pattern:
+        raise UsageError(f"The pattern {pattern!r} needs {{{field}}} in it, as in {example!r}.")
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_of(out: Path) -> Iterator[Path]:
+    """A hidden name beside `out`, cleared afterwards. Drafts that killed runs left behind are cleared first."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    for stale in out.parent.glob(f".{glob.escape(out.name)}.????????.draft"):
+        remove(stale)
+    draft = out.with_name(f".{out.name}.{secrets.token_hex(4)}.draft")
+    try:
+        yield draft
+    finally:
+        remove(draft)
+
+
+def publish(draft: Path, out: Path) -> None:
+    """Give a finished file its name, once it is safely on the disk."""
+    with draft.open("rb") as file:
+        os.fsync(file.fileno())
+    draft.replace(out)
+
+
+@contextmanager
+def atomic_output(out: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `out` only if the block succeeds."""
+    with draft_of(out) as draft:
+        yield draft
+        publish(draft, out)

@@ -1,0 +1,166 @@
+"""GRMs in the layouts of GCTA and plink2. A GRM is held as its lower triangle, row by row."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.arrays import Array, Rows, blocks
+from bsha_cli.errors import InputError
+from bsha_cli.formats.files import atomic_output, open_bytes, require_file, with_suffix
+from bsha_cli.formats.people import People
+from bsha_cli.formats.tables import read_ids
+
+_LAYOUTS = (".grm.bin", ".grm.gz", ".grm.sp", ".grm", ".rel.bin", ".rel.gz", ".rel")
+_COMPANIONS = (".grm.N.bin", ".grm.id", ".rel.id")
+GCTA_SUFFIXES = (".grm.bin", *_COMPANIONS[:2])
+
+
+def triangle_size(people: int) -> int:
+    return people * (people + 1) // 2
+
+
+@dataclass(frozen=True)
+class OutsideGrm:
+    prefix: Path
+    layout: str
+
+    @classmethod
+    def find(cls, given: Path) -> "OutsideGrm":
+        """From the name of any of its files, or their prefix."""
+        for suffix in _LAYOUTS:
+            if given.name.endswith(suffix) and given.is_file():
+                return cls(given.with_name(given.name.removesuffix(suffix)), suffix)
+        known = next((s for s in (*_COMPANIONS, *_LAYOUTS) if given.name.endswith(s)), "")
+        prefix = given.with_name(given.name.removesuffix(known))
+        for suffix in _LAYOUTS:
+            if suffix.startswith(known[:4]) and with_suffix(prefix, suffix).is_file():
+                return cls(prefix, suffix)
+        raise InputError(f"There is no GRM at {given}. bsha reads files that end in {', '.join(_LAYOUTS)}.")
+
+    @property
+    def files(self) -> list[Path]:
+        """The matrix, the IDs and, where there are any, the counts of SNPs."""
+        counts = with_suffix(self.prefix, ".grm.N.bin")
+        return [
+            with_suffix(self.prefix, self.layout),
+            with_suffix(self.prefix, self.layout[:4] + ".id"),
+            *([counts] if self.layout == ".grm.bin" and counts.is_file() else []),
+        ]
+
+    def people(self) -> People:
+        return read_ids(self.files[1])
+
+    def read(self, people: int) -> tuple[Array, Array | None]:
+        """The float32 triangle, and that of the SNP counts where the files have them."""
+        path, *rest = self.files
+        counts = None
+        if self.layout.endswith(".bin"):
+            values = _read_binary(path, people, self.layout == ".rel.bin")
+            counts = _read_binary(rest[1], people, False) if len(rest) > 1 else None
+        elif self.layout.startswith(".rel"):
+            values = _read_rows(path, people)
+        else:
+            values, counts = _read_entries(path, people, sparse=self.layout == ".grm.sp")
+        diagonal = values[np.cumsum(np.arange(people) + 1) - 1]
+        if not np.isfinite(values).all() or np.any(diagonal <= 0):
+            raise InputError(
+                f"{path} has missing entries, or a diagonal that is not positive. It is damaged, or some "
+                "people have no genotypes; make it again without them."
+            )
+        return values, counts
+
+
+def _mismatch(path: Path, people: int, detail: str) -> InputError:
+    return InputError(
+        f"{path} does not fit the {people:,} people of its .id file ({detail}). Is it truncated?"
+    )
+
+
+def binary_layout(path: Path, people: int, any_layout: bool) -> tuple[str, bool]:
+    """A binary GRM's number type and whether it is square, which only its size tells."""
+    size = require_file(path).stat().st_size
+    for dtype, square in (("<f4", False), ("<f8", True), ("<f4", True), ("<f8", False))[
+        : 4 if any_layout else 1
+    ]:
+        if size == np.dtype(dtype).itemsize * (people**2 if square else triangle_size(people)):
+            return dtype, square
+    raise _mismatch(path, people, f"it has {size:,} bytes")
+
+
+def _read_binary(path: Path, people: int, any_layout: bool) -> Array:
+    dtype, square = binary_layout(path, people, any_layout)
+    if not square:
+        return np.fromfile(path, dtype).astype(np.float32, copy=False)
+    with path.open("rb") as file:
+        return np.concatenate(
+            [np.fromfile(file, dtype, people)[: i + 1].astype(np.float32) for i in range(people)]
+        )
+
+
+@contextmanager
+def _numbers_in(path: Path) -> Iterator[Iterator[bytes]]:
+    try:
+        with open_bytes(path) as stream, warnings.catch_warnings(action="ignore"):
+            yield stream
+    except ValueError as error:
+        raise InputError(f"{path} is truncated or is not a GRM ({error}).") from None
+
+
+def _read_rows(path: Path, people: int) -> Array:
+    """plink2's text, as a triangle or a square."""
+    with _numbers_in(path) as lines:
+        rows = [
+            np.array(line.split()[: i + 1], np.float32) for i, line in enumerate(filter(bytes.strip, lines))
+        ]
+    if len(rows) != people or sum(map(len, rows)) != triangle_size(people):
+        raise _mismatch(path, people, f"it has {len(rows):,} rows")
+    return np.concatenate(rows)
+
+
+def _read_entries(path: Path, people: int, sparse: bool) -> tuple[Array, Array | None]:
+    """GCTA's text: `i j count value` from 1, or for a sparse GRM `i j value` from 0."""
+    values = np.full(triangle_size(people), 0 if sparse else np.nan, np.float32)
+    counts = None if sparse else np.zeros_like(values)
+    with _numbers_in(path) as lines:
+        while len(entries := np.loadtxt(lines, max_rows=1_000_000, ndmin=2)):
+            pairs = entries[:, :2].astype(np.int64) - (not sparse)
+            if entries.shape[1] != 4 - sparse or pairs.min() < 0 or pairs.max() >= people:
+                raise _mismatch(path, people, "its columns or indices are out of range")
+            places = pairs.max(axis=1) * (pairs.max(axis=1) + 1) // 2 + pairs.min(axis=1)
+            values[places] = entries[:, -1]
+            if counts is not None:
+                counts[places] = entries[:, 2]
+    return values, counts
+
+
+def write_gcta(prefix: Path, people: People, values: Rows, counts: Rows | None) -> None:
+    """GCTA's binary GRM. No file is replaced until all are written."""
+    with ExitStack() as outputs:
+        for suffix, triangle in zip(GCTA_SUFFIXES, (values, counts), strict=False):
+            if triangle is not None:
+                with outputs.enter_context(atomic_output(with_suffix(prefix, suffix))).open("wb") as file:
+                    for block in blocks(triangle.shape[0], 2**22):
+                        file.write(triangle[block].astype("<f4").tobytes())
+        ids = "".join(f"{fid or 0}\t{iid}\n" for fid, iid in people.pairs)
+        outputs.enter_context(atomic_output(with_suffix(prefix, ".grm.id"))).write_text(ids, "utf-8")
+    if counts is None:
+        with_suffix(prefix, ".grm.N.bin").unlink(missing_ok=True)
+
+
+def square_of(triangle: Rows, rows: Array) -> Array:
+    """The full symmetric float32 matrix among the people `rows`, which must ascend."""
+    square = np.empty((len(rows), len(rows)), np.float32)
+    for block in blocks(len(rows), 256):
+        first = triangle_size(int(rows[block.start]))
+        stored = triangle[first : triangle_size(int(rows[block.stop - 1]) + 1)]
+        band = np.zeros((block.stop - block.start, block.stop), np.float32)
+        for i, row in enumerate(rows[block].tolist()):
+            known = block.start + i + 1
+            band[i, :known] = stored[triangle_size(row) - first :][rows[:known]]
+        band[:, block] += np.tril(band[:, block], -1).T
+        square[block, : block.stop], square[: block.stop, block] = band, band.T
+    return square

@@ -1,0 +1,63 @@
+"""Whose image is which: a list of paths, or a pattern."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from bsha_cli.errors import InputError, some
+from bsha_cli.formats.cells import read_cells
+from bsha_cli.formats.files import match_pattern, require_field
+from bsha_cli.formats.people import People
+from bsha_cli.formats.tables import MISSING, read_table
+from bsha_cli.progress import log
+
+_IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz", ".mgh", ".mgz", ".gii")
+# Each person's file, or two for the hemispheres.
+ImageFiles = tuple[People, list[tuple[Path, ...]]]
+
+
+def _is_image(cell: str) -> bool:
+    return cell.lower().endswith(_IMAGE_ENDINGS)
+
+
+def from_list(path: Path, id_column: str | None) -> ImageFiles:
+    """A relative path is taken from the list's own folder or, where no file is there, from the working one."""
+    table = read_table(
+        path, id_column, values=max(sum(map(_is_image, row)) for row in read_cells(path).rows) or 1
+    )
+    columns = [cells for cells in table.columns.values() if any(map(_is_image, cells))]
+    if not 1 <= len(columns) <= 2:
+        raise InputError(
+            f"{path} needs one column of image paths, or two for hemispheres, and has {len(columns)}."
+        )
+    rows = list(zip(*columns, strict=True))
+    kept = [row for row, cells in enumerate(rows) if MISSING.isdisjoint(map(str.casefold, cells))]
+    if len(kept) < len(rows):
+        log.info(f"{path} gives no image for {len(rows) - len(kept):,} people.")
+    files = [tuple(Path(cell).expanduser() for cell in rows[row]) for row in kept]
+    beside = [tuple(path.parent / each for each in own) for own in files]
+    if any(own[0].exists() for own in beside) or not any(own[0].exists() for own in files):
+        files = beside
+    owners = defaultdict(list)
+    for row, own in zip(kept, files, strict=True):
+        owners[own[0]].append(table.people.iid[row])
+    for file, names in owners.items():
+        if len(names) > 1:
+            raise InputError(f"{path} gives the same image, {file}, to {some(names)}. Mend the list.")
+    return table.people[kept], files
+
+
+def from_pattern(pattern: Path) -> ImageFiles:
+    require_field(str(pattern), "id", "sub-{id}_gm.nii.gz")
+    matches = match_pattern(str(pattern), "id", "hemi")
+    if not matches:
+        raise InputError(f"No file matches {pattern}. Quote the pattern, and check the folder.")
+    files = defaultdict(list)
+    for fields, path in matches:
+        files[fields["id"]].append(path)
+    each = 2 if "{hemi}" in str(pattern) else 1
+    for name, own in files.items():
+        if len(own) != each:
+            raise InputError(
+                f"{pattern} matches {some(own)} for {name!r}, who needs {each}. Narrow the pattern."
+            )
+    return People.of(list(files), None, pattern), [tuple(own) for own in files.values()]

@@ -1,0 +1,67 @@
+"""The voxels of an analysis: where they lie, their regions and their neighbours."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.formats.grids import Grid, TraitGrid, grid_from_tree, grid_kind, grid_tree
+
+
+@dataclass(frozen=True)
+class Space:
+    """Voxel v is place `places[v]` of `grid`, at `coordinates[v]` in mm, in region number `region[v]`.
+
+    Vertices and the columns of a table are called voxels too. `edges` (E, 2) join voxels, and
+    `region_edges` join regions.
+    """
+
+    grid: Grid
+    places: Array
+    coordinates: Array
+    region: Array
+    region_names: list[str]
+    region_codes: list[int]
+    edges: Array
+    region_edges: Array
+
+    @classmethod
+    def of_traits(cls, names: list[str]) -> Self:
+        """Traits with no neighbours, each a region of its own."""
+        numbers, none = np.arange(len(names)), np.empty((0, 2), np.int32)
+        nowhere = np.zeros((len(names), 3), np.float32)
+        return cls(TraitGrid(names), numbers, nowhere, numbers, names, (numbers + 1).tolist(), none, none)
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> Self:
+        return cls(**{**tree, "grid": grid_from_tree(tree["grid"])})
+
+    def tree(self) -> dict[str, Any]:
+        return {**vars(self), "grid": grid_tree(self.grid)}
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def unit(self) -> str:
+        """What users call its voxels."""
+        names = {"volume": "voxels", "surface": "vertices", "cifti": "grayordinates", "table": "traits"}
+        return names[grid_kind(self.grid)]
+
+    def subset(self, kept: Array) -> Self:
+        """The voxels of the mask `kept`."""
+        renumbered = (np.cumsum(kept) - 1).astype(np.int32)
+        return replace(
+            self,
+            places=self.places[kept],
+            coordinates=self.coordinates[kept],
+            region=self.region[kept],
+            edges=renumbered[self.edges[kept[self.edges[:, 0]] & kept[self.edges[:, 1]]]],
+        )
+
+    def spread(self, values: Array) -> Array:
+        """One value for each voxel as float32 on the whole grid, with 0 elsewhere."""
+        whole = np.zeros(self.grid.size, np.float32)
+        whole[self.places] = values
+        return whole

@@ -1,0 +1,175 @@
+"""Our own HDF5 files. Each is written once, and carries its kind, its format version and its history."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.errors import InputError
+from bsha_cli.formats.files import atomic_output, require_file
+
+FORMAT_VERSION = 1
+# The kind of file that each command writes.
+KINDS = {
+    "genotypes": "genotypes",
+    "grm": "grm",
+    "families": "families",
+    "atlas": "atlas",
+    "phenotypes": "phenotypes",
+    "project": "projected",
+    "sample": "posterior",
+    "estimate": "estimate",
+    "permute": "permutations",
+    "compare": "comparison",
+}
+RESULTS = ("posterior", "estimate", "permutations", "comparison")
+
+Tree = dict[str, Any]
+_PLAIN = "json"
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False, default=lambda array: array.tolist())
+
+
+def write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:
+    """Arrays become datasets, dicts become groups, and the rest goes into one JSON dataset."""
+    plain = {}
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            write_tree(group.create_group(name, track_order=True), value)
+        elif not isinstance(value, np.ndarray):
+            plain[name] = value
+        elif value.dtype.kind in "OU":
+            group[name] = np.char.encode(value.astype(str), "utf-8") if value.size else np.empty(0, "S1")
+        else:
+            chunks = value.size > 0 and tuple(
+                min(side, 2**18 if value.ndim == 1 else 512) for side in value.shape
+            )
+            group.create_dataset(name, data=value, chunks=chunks or None, fletcher32=bool(chunks))
+    if plain:
+        group.create_dataset(_PLAIN, data=np.array([to_json(plain).encode()]), fletcher32=True)
+
+
+def read_tree(node: h5py.Group | h5py.Dataset) -> Any:
+    """The inverse of `write_tree`."""
+    if isinstance(node, h5py.Dataset):
+        value = node[()]
+        return np.char.decode(value, "utf-8").astype(str) if value.dtype.kind == "S" else value
+    tree = {name: read_tree(child) for name, child in node.items() if name != _PLAIN}
+    return tree | (json.loads(node[_PLAIN][0]) if _PLAIN in node else {})
+
+
+def create_matrix(
+    file: h5py.File, name: str, shape: tuple[int, int], dtype: Any, chunks: tuple[int, int]
+) -> h5py.Dataset:
+    """A checksummed matrix to be filled block by block. It can be cut to fewer rows."""
+    fitted = (max(min(shape[0], chunks[0]), 1), min(shape[1], chunks[1]))
+    return file.create_dataset(
+        name, shape, dtype, chunks=fitted, maxshape=(None, shape[1]), fletcher32=True, fill_time="never"
+    )
+
+
+@contextmanager
+def create(out: Path, kind: str) -> Iterator[h5py.File]:
+    """A new file that gets its name only when complete."""
+    # With no chunk cache a full disk fails in the write that meets it, and not while closing.
+    with atomic_output(out) as draft:
+        file = h5py.File(draft, "w", locking=False, rdcc_nbytes=0, libver=("v110", "v110"))
+        try:
+            yield file
+            file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
+        except BaseException:
+            with suppress(OSError, RuntimeError):
+                file.close()
+            raise
+        try:
+            file.close()
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError):
+        raise InputError(f"{path} is truncated or damaged. Run the step that made it again.") from None
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A dataset that is read by slices, as `arrays.Rows`."""
+
+    path: Path
+    dataset: h5py.Dataset
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.dataset.shape
+
+    def __getitem__(self, key: Any, /) -> Array:
+        with _undamaged(self.path):
+            return self.dataset[key]
+
+
+class Stored:
+    """An open bsha file. Indexing it reads a dataset or a whole group."""
+
+    def __init__(self, path: Path, *kinds: str, parts: bool = False) -> None:
+        """Open a file of one of `kinds` (or any); one `--part` of a result only if `parts` allows it."""
+        self.path = path
+        wanted = (
+            " or ".join(f"`bsha {command}`" for command, kind in KINDS.items() if kind in kinds) or "bsha"
+        )
+        if not h5py.is_hdf5(require_file(path)):
+            raise InputError(f"{path} is not a bsha file. Give the .h5 file that {wanted} writes.")
+        with _undamaged(path):
+            self.file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            attributes = dict(self.file.attrs)
+        self.kind: str = str(attributes.get("kind"))
+        if "format_version" not in attributes:
+            raise InputError(f"{path} is an HDF5 file, but not bsha's. Give the file that {wanted} writes.")
+        if attributes["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a newer bsha. Upgrade bsha to read it.")
+        if kinds and self.kind not in kinds:
+            raise InputError(f"{path} holds {self.kind}, but the output of {wanted} is needed here.")
+        self.about: Tree = self["about"]
+        if self.about.get("part") and not parts:
+            raise InputError(
+                f"{path} is only part {self.about['part']}. Join all the parts with `bsha merge`."
+            )
+
+    def __enter__(self) -> "Stored":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.file
+
+    def __getitem__(self, name: str) -> Any:
+        with _undamaged(self.path):
+            return read_tree(self.file[name])
+
+    def rows(self, name: str) -> StoredRows:
+        with _undamaged(self.path):
+            return StoredRows(self.path, self.file[name])
+
+    @property
+    def summary(self) -> Tree:
+        return self.about["history"][-1]["summary"]
+
+
+def kind_of(path: Path) -> str | None:
+    """The kind of a bsha file, or None for anything else."""
+    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
+        return str(file.attrs["kind"]) if "format_version" in file.attrs else None
+    return None

@@ -1,0 +1,93 @@
+"""Configs: a TOML table for each command, with the same names as its flags."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+
+from bsha_cli.commands import Command, Input
+from bsha_cli.errors import InputError, UsageError
+from bsha_cli.options import Settings
+
+# Settings that may list several values, each of which is run.
+_MAY_VARY = ("mu1", "mu2", "phi1", "phi2", "method")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def unknown_keys(given: Iterable[str], known: Iterable[str], where: str) -> list[str]:
+    """A complaint for each of the `given` keys that is not `known`."""
+    known = list(known)
+    complaints = []
+    for key in given:
+        if key not in known:
+            near = difflib.get_close_matches(key, known, 1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known) or 'nothing'}."
+            complaints.append(f"{where} has no {key!r}. {hint}")
+    return complaints
+
+
+def table_of(config: Mapping[str, Any], name: str, path: Path) -> dict[str, Any]:
+    """The table `name`, with hyphens in its keys read as underscores."""
+    table = config.get(name, {})
+    if not isinstance(table, dict):
+        raise UsageError(f"{path}: {name} must be a table, written [{name}].")
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+@dataclass(frozen=True)
+class Section:
+    """One command's table: its `paths`, resolved against the config's folder, and its other `values`."""
+
+    command: Command
+    paths: dict[str, Any]
+    values: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path, command: Command) -> Self:
+        section, complaints = cls.of(read_toml(path), path, command)
+        if complaints:
+            raise UsageError(" ".join(complaints))
+        return section
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], path: Path, command: Command) -> tuple[Self, list[str]]:
+        """The section, and complaints about what had to be left out of it."""
+        table, where = table_of(config, command.name, path), f"[{command.name}] in {path}"
+        inputs = {each.key: each for each in command.inputs}
+        names = [field.name for field in fields(command.settings)]
+        complaints = unknown_keys(table, [*inputs, *names], where)
+        paths = {}
+        for key in inputs.keys() & table.keys():
+            given = table[key] if isinstance(table[key], list) else [table[key]]
+            if all(isinstance(each, str) for each in given) and (len(given) == 1 or inputs[key].multiple):
+                resolved = [_resolve(each, inputs[key], path.parent) for each in given]
+                paths[inputs[key].name] = resolved if inputs[key].multiple else resolved[0]
+            else:
+                complaints.append(f"{where}: {key} takes a path in quotes.")
+        return cls(command, paths, {name: table[name] for name in names if name in table}), complaints
+
+    def variants(self, overrides: Mapping[str, Any] = {}) -> list[Settings]:
+        """Its settings under `overrides`: one, or one for each combination of the values that it lists."""
+        values = {**self.values, **overrides}
+        listed = {
+            name: value
+            for name, value in values.items()
+            if name in _MAY_VARY and isinstance(value, list) and value
+        }
+        combinations = (dict(zip(listed, each, strict=True)) for each in product(*listed.values()))
+        return list(dict.fromkeys(self.command.settings(**(values | each)) for each in combinations))
+
+
+def _resolve(text: str, each: Input, folder: Path) -> Path:
+    return Path(text) if text.lower() in each.words else folder / Path(text).expanduser()

@@ -1,0 +1,52 @@
+"""`bsha run`: do the steps of a config whose inputs or settings have changed."""
+
+from pathlib import Path
+
+from bsha_cli.errors import BshaError, InputError, UsageError
+from bsha_cli.formats.files import PathLike
+from bsha_cli.pipeline.plan import Plan
+from bsha_cli.pipeline.tasks import Task
+from bsha_cli.progress import log
+from bsha_cli.settings import Runtime
+
+
+def run(
+    config: PathLike, *, executor: str = "local", dry_run: bool = False, runtime: Runtime = Runtime()
+) -> Path:
+    """Bring a config's outputs up to date, "local"ly or on "slurm"; returns their folder."""
+    if executor not in ("local", "slurm"):
+        raise UsageError(f"--executor takes local or slurm, not {executor!r}.")
+    plan = Plan(Path(config).absolute() if executor == "slurm" else Path(config), runtime)
+    if dry_run:
+        from bsha_cli.pipeline.rehearsal import rehearse
+
+        rehearse(plan, executor)
+    raise_all(plan.problems)
+    if dry_run:
+        log.info("No problems were found.")
+        return plan.folder
+    if executor == "slurm":
+        from bsha_cli.pipeline.slurm import run_on_slurm
+
+        run_on_slurm(plan)
+    else:
+        for task in plan.tasks:
+            run_if_stale(task)
+    log.info(f"The maps are in {plan.folder / 'maps'}, and the report is {plan.folder / 'report.html'}.")
+    return plan.folder
+
+
+def raise_all(problems: list[BshaError]) -> None:
+    if len(problems) == 1:
+        raise problems[0]
+    if problems:
+        kind = UsageError if all(isinstance(problem, UsageError) for problem in problems) else InputError
+        raise kind(f"{len(problems)} problems:" + "".join(f"\n  - {problem}" for problem in problems))
+
+
+def run_if_stale(task: Task) -> None:
+    if task.is_current():
+        log.info(f"{task.command}: {task.out} is up to date.")
+    else:
+        log.info(f"{task.command}:")
+        task.run()

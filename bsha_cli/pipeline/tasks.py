@@ -1,0 +1,58 @@
+"""One call of one step, as a value that can be checked, run here or sent to a cluster."""
+
+import resource
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Self
+
+from bsha_cli.options import Settings
+from bsha_cli.progress import log
+from bsha_cli.settings import Runtime
+
+
+@dataclass(frozen=True)
+class Task:
+    command: str
+    out: Path
+    settings: Settings
+    paths: Mapping[str, Any]
+    runtime: Runtime
+
+    def run(self) -> None:
+        step = getattr(import_module(f"bsha_cli.steps.{self.command}"), self.command)
+        log.debug(f"{self.command}: {vars(self.settings)}")
+        start = time.monotonic()
+        step(out=self.out, settings=self.settings, runtime=self.runtime, **self.paths)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        log.debug(
+            f"{self.command} took {time.monotonic() - start:.1f} s; the peak of memory is {peak:.2f} GB."
+        )
+
+    def is_current(self) -> bool:
+        from bsha_cli.steps.provenance import is_current  # NumPy and h5py, which help does not need
+
+        if (export := self.paths.get("gcta")) and not Path(f"{export}.grm.bin").exists():
+            return False
+        return is_current(self.command, self.out, self.settings, self.paths, self.runtime.part)
+
+    def reads(self, path: Path) -> bool:
+        return any(
+            path == given or (isinstance(given, list) and path in given) for given in self.paths.values()
+        )
+
+    def split(self, count: int) -> tuple[list[Self], Self]:
+        """The tasks for `count` parts, and the task that joins them."""
+        parts = [
+            replace(
+                self,
+                out=self.out.with_suffix(f".part{index}of{count}.h5"),
+                runtime=replace(self.runtime, part=f"{index}/{count}"),
+            )
+            for index in range(1, count + 1)
+        ]
+        return parts, replace(
+            self, command="merge", settings=Settings(), paths={"parts": [part.out for part in parts]}
+        )

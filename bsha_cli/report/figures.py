@@ -1,0 +1,107 @@
+"""The report's figures, as PNG bytes. No text of the user's is drawn in them."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bsha_cli.arrays import Array
+from bsha_cli.formats.store import Tree
+from bsha_cli.report.views import View
+
+COLOURS = ListedColormap(colormaps["inferno_r"](np.linspace(0.06, 0.92, 255)))
+GROUND = 0.87
+_INK = "#33507a"
+_MONITORS = {
+    "mean_h2": "Mean h² of active voxels",
+    "n_active": "Active voxels",
+    "log_posterior": "Log posterior",
+}
+
+
+def _png(figure: Figure) -> bytes:
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=110, metadata={"Software": None})
+    return data.getvalue()
+
+
+def _panels(count: int, height: float = 2.7) -> tuple[Figure, list[Axes]]:
+    figure = Figure((3.1 * max(count, 1.6), height), layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.tick_params(labelsize=9)
+    return figure, axes
+
+
+def side_by_side(views: Sequence[View], rows: dict[str, Array], label: str, top: float) -> bytes:
+    """A row of views for each named map, which is NaN where nothing is to be shown."""
+    tallest = max(view.voxel.shape[0] * view.aspect / view.voxel.shape[1] for view in views)
+    width = min(8.0 / len(views), 2.4)
+    size = (width * len(views) + 1.4, max(0.4 + len(rows) * width * min(tallest, 1.5), 1.8))
+    figure = Figure(size, layout="compressed")
+    axes = figure.subplots(len(rows), len(views), squeeze=False)
+    for panels, (name, values) in zip(axes, rows.items(), strict=True):
+        colours = np.where(np.isnan(values)[:, None], GROUND, COLOURS(np.nan_to_num(values) / top)[:, :3])
+        for panel, view in zip(panels, views, strict=True):
+            picture = np.where(view.voxel[..., None] >= 0, colours[view.voxel] * view.light[..., None], 1)
+            panel.imshow(picture, interpolation="nearest", aspect=view.aspect)
+            panel.set(xticks=[], yticks=[], frame_on=False)
+        panels[0].set_ylabel(name, fontsize=11)
+    for panel, view in zip(axes[0], views, strict=True):
+        panel.set_title(view.title.replace(", ", ",\n"), fontsize=9)
+    figure.colorbar(
+        ScalarMappable(Normalize(0, top), COLOURS), ax=axes, label=label, aspect=12 + 4 * len(rows)
+    )
+    return _png(figure)
+
+
+def p_values(logp: Array, h2: Array | None, selected: Array) -> bytes:
+    """The poster's P-P plot and, where there is a map of h², its histogram."""
+    figure, axes = _panels(1 if h2 is None else 2)
+    ranks = np.unique(np.geomspace(1, len(logp), 400).astype(int))
+    expected = -np.log10(ranks / (len(logp) + 1))
+    axes[0].plot([0, expected[0]], [0, expected[0]], color="grey", linewidth=1, label="no heritability")
+    axes[0].plot(expected, np.sort(logp)[::-1][ranks - 1], ".", color=_INK, markersize=4, label="observed")
+    axes[0].set(xlabel="Expected −log₁₀ p", ylabel="Observed −log₁₀ p")
+    axes[0].legend(frameon=False, fontsize=9)
+    if h2 is not None:
+        axes[1].hist(h2[selected] if selected.any() else h2, np.linspace(0, 1, 26), color=_INK)
+        axes[1].set(
+            xlabel="h² where significant" if selected.any() else "h² (nowhere significant)", ylabel="Count"
+        )
+        axes[1].yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _png(figure)
+
+
+def traces(drawn: dict[str, Array], diagnostics: Tree, first_sweep: int, last_sweep: int) -> bytes:
+    figure, axes = _panels(len(_MONITORS))
+    for panel, (name, title) in zip(axes, _MONITORS.items(), strict=True):
+        panel.plot(
+            np.linspace(first_sweep, last_sweep, drawn[name].shape[1]),
+            drawn[name].T,
+            linewidth=0.6,
+            alpha=0.8,
+        )
+        found = diagnostics[name]
+        numbers = (
+            "" if found["ess"] is None else "\nR-hat {r_hat:.2f}, effective size {ess:,.0f}".format(**found)
+        )
+        panel.set_title(title + numbers, fontsize=10)
+        panel.set_xlabel("Sweep")
+    return _png(figure)
+
+
+def relatedness(histogram: Tree, threshold: float) -> bytes:
+    figure, (panel,) = _panels(1, 2.4)
+    panel.stairs(histogram["counts"], histogram["edges"], fill=True, color=_INK)
+    panel.axvline(threshold, color="grey", linestyle="--", linewidth=1, label="close relatives")
+    panel.set(xlabel="GRM entry", ylabel="Pairs", yscale="log", ylim=(0.5, None))
+    panel.legend(frameon=False, fontsize=9)
+    return _png(figure)

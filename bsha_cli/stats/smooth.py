@@ -1,0 +1,125 @@
+"""h² pooled over space: the unclipped moment estimate, smoothed to a width that held-out data choose.
+
+The width may also adapt: a voxel stops widening once its intervals at the widths so far no longer share a
+point (Goldenshluger and Nemirovski's rule). The same held-out score says whether that helps.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from bsha_cli.arrays import Array
+from bsha_cli.parallel import imap, pmap
+from bsha_cli.stats.permutation import generators
+from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.spatial.graph import Graph
+from bsha_cli.stats.spatial.smoothing import Smoother
+from bsha_cli.stats.streams import Stream
+from bsha_cli.stats.study import FOLDS, Study
+
+# In lengths of an edge: none, then from 1.4 to 32 in steps of √2.
+_WIDTHS = np.append(0, np.sqrt(2) ** np.arange(1, 11))
+_NOISE_MAPS = 48
+_AGREEMENT = 1.75  # standard errors, in the adaptive rule
+# Intervals come from the narrowest width that cuts the standard error to this share of a lone voxel's.
+_NARROW = 0.38
+# Within so many voxels of detail that stands out by so many standard errors, they also hold the voxel's own.
+_DETAIL_REACH, _DETAIL_Z = 3, 2.9
+
+
+def _smoothed(study: Study, smoother: Smoother, widths: Array) -> Array:
+    """(widths, V, k) smoothed moments."""
+    return np.stack([smoother(column, widths) for column in study.moments().T], axis=-1)
+
+
+def _widest_agreeing(h2: Array, errors: Array) -> Array:
+    """For (widths, V) estimates, the last width up to which each voxel's intervals all overlap."""
+    lower = np.maximum.accumulate(h2 - _AGREEMENT * errors, axis=0)
+    upper = np.minimum.accumulate(h2 + _AGREEMENT * errors, axis=0)
+    return np.maximum(np.sum(lower <= upper, axis=0) - 1, 0)
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """`errors` (widths, V) are the standard errors at each of `widths`, of which number `chosen` is used."""
+
+    study: Study
+    graph: Graph
+    smoother: Smoother
+    widths: Array
+    errors: Array
+    chosen: int
+    adaptive: bool
+
+    @classmethod
+    def of(cls, study: Study, anatomy: Anatomy, seed: int, fwhm: float | None = None) -> Self:
+        """With the width that is given, or else the one that predicts held-out data best."""
+        smoother = Smoother.of(anatomy)
+        widths = _WIDTHS * smoother.spacing
+        if fwhm is not None:
+            widths = np.append(widths[widths < fwhm], fwhm)
+        noise = study.moment_noise(generators(seed, range(_NOISE_MAPS), Stream.SMOOTHING))
+        errors = np.sqrt(sum(imap(lambda each: np.square(smoother(each, widths)), noise)) / len(noise))
+        if fwhm is not None:
+            return cls(study, anatomy.graph, smoother, widths, errors, len(widths) - 1, False)
+
+        def score(fold: int) -> list[list[float]]:
+            training, held_out = study.hold_out(fold)
+            ladder = _smoothed(training, smoother, widths)
+            stop = _widest_agreeing(ladder[..., 0], errors * np.float32(np.sqrt(FOLDS / (FOLDS - 1))))
+            at_stop = held_out.at(training.constrain(ladder[stop, np.arange(len(stop))])["h2"])
+            fixed = [held_out.at(training.constrain(rung)["h2"]) for rung in ladder]
+            adapted = [np.where(stop < width, at_stop, each) for width, each in enumerate(fixed)]
+            return [[each.sum(dtype=float) for each in maps] for maps in (fixed, adapted)]
+
+        study.curves()  # once, before the folds share it
+        scores = np.sum(pmap(score, range(FOLDS)), axis=0)
+        adaptive, chosen = np.unravel_index(scores.argmax(), scores.shape)
+        return cls(study, anatomy.graph, smoother, widths, errors, int(chosen), bool(adaptive))
+
+    @property
+    def fwhm(self) -> float:
+        return float(self.widths[self.chosen])
+
+    @cached_property
+    def _ladder(self) -> Array:
+        return _smoothed(self.study, self.smoother, self.widths[: self.chosen + 1])
+
+    @cached_property
+    def _own_width(self) -> tuple[Array, Array]:
+        """An index into the ladder for each voxel."""
+        voxels = np.arange(self.study.n_voxels)
+        if not self.adaptive:
+            return np.full(len(voxels), self.chosen), voxels
+        return _widest_agreeing(self._ladder[..., 0], self.errors[: self.chosen + 1]), voxels
+
+    def h2(self) -> Array:
+        return self.study.constrain(self._ladder[self._own_width])["h2"]
+
+    def _near_detail(self) -> Array:
+        """Where a narrower width shows something that the chosen one blurs."""
+        h2, variance = self._ladder[..., 0], np.square(self.errors[: self.chosen + 1])
+        spread = np.sqrt(np.maximum(variance[1:-1] - variance[-1], 1e-12))
+        detail = np.any(np.abs(h2[1:-1] - h2[-1]) > _DETAIL_Z * spread, axis=0)
+        for _ in range(_DETAIL_REACH):
+            detail = self.graph.grow(detail)
+        return detail
+
+    def maps(self) -> dict[str, Array]:
+        """The best width for a map leaves a bias as large as its error, so tests and intervals use a narrower one."""
+        maps = self.study.constrain(self._ladder[self._own_width])
+        typical = self.errors.mean(axis=1)
+        narrow = max(min(self.chosen - 1, int(np.sum(typical > _NARROW * typical[0]))), 0)
+        centre, error = self._ladder[narrow, :, 0], np.maximum(self.errors[narrow], 1e-12)
+        margin = special.stdtrit(_NOISE_MAPS, 0.975) * error
+        own_lower, own_upper = np.where(self._near_detail(), self.study.curves().interval(), maps["h2"])
+        return maps | {
+            "se": self.errors[self._own_width],
+            "h2_lower": np.clip(np.min([centre - margin, own_lower, maps["h2"]], axis=0), 0, 1),
+            "h2_upper": np.clip(np.max([centre + margin, own_upper, maps["h2"]], axis=0), 0, 1),
+            "logp": -np.log10(np.maximum(special.stdtr(_NOISE_MAPS, -centre / error.astype(float)), 1e-300))
+            + 0.0,
+        }

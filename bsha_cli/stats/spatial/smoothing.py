@@ -1,0 +1,56 @@
+"""Gaussian smoothing on any graph, as diffusion. Nothing leaks in from outside the mask or across a gap."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from bsha_cli.arrays import Array
+from bsha_cli.stats.spatial.anatomy import Anatomy
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """exp(-t L) for the graph's Laplacian L, by a Chebyshev series in `step` = 2 (I - L / `rate`).
+
+    All widths share the series' terms, so many cost no more than the widest. `spacing` is an edge's usual length.
+    """
+
+    step: Any
+    rate: float
+    spacing: float
+
+    @classmethod
+    def of(cls, anatomy: Anatomy) -> Self:
+        size, (a, b) = len(anatomy.region), anatomy.edges.T
+        squares = np.sum((anatomy.coordinates[a] - anatomy.coordinates[b]) ** 2, axis=1, dtype=float)
+        usual = float(np.median(squares)) or 1.0
+        # In a full neighbourhood, these weights spread heat by 2 mm² along each axis in unit time.
+        weights = (
+            2
+            * anatomy.dimensions
+            / np.quantile(anatomy.graph.degree, 0.75).clip(1)
+            / np.maximum(squares, usual / 4)
+        )
+        flow = sparse.coo_array(
+            (np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)
+        ).tocsr()
+        outflow = flow.sum(axis=1)
+        step = 2 * (flow + sparse.diags_array(outflow.max() - outflow)) / outflow.max()
+        return cls(step.astype(np.float32).tocsr(), float(outflow.max()), float(np.sqrt(usual)))
+
+    def __call__(self, values: Array, fwhms: Array) -> Array:
+        """(widths, V): the map `values` smoothed to each of `fwhms`, in the coordinates' unit."""
+        reach = self.rate * np.square(fwhms) / (16 * np.log(2))
+        orders = np.arange(int(4.5 * np.sqrt(reach.max())) + 5)
+        coefficients = special.ive(orders, reach[:, None]) * np.where(orders, 2, 1)
+        coefficients = (
+            coefficients / coefficients.sum(axis=1, keepdims=True) * (coefficients > 1e-12)
+        ).astype(np.float32)
+        terms = np.empty((len(orders), len(values)), np.float32)
+        terms[0] = values
+        terms[1] = self.step @ terms[0] / 2
+        for order in orders[2:]:
+            np.subtract(self.step @ terms[order - 1], terms[order - 2], out=terms[order])
+        return coefficients @ terms

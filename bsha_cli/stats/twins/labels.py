@@ -1,0 +1,61 @@
+"""Shuffling MZ and DZ labels among same-sex twin pairs. Other relatives stay as they are."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.stats.study import Shuffles
+from bsha_cli.stats.twins.correlations import intraclass, products
+from bsha_cli.stats.twins.pedigree import Pedigree
+
+
+@dataclass(frozen=True)
+class TwinLabels:
+    """The `pairs` (numbers in `Pedigree.pairs`) whose label `mz` may be shuffled within each of `strata`."""
+
+    pairs: Array
+    first: Array
+    second: Array
+    mz: Array
+    strata: list[Array]
+
+    @classmethod
+    def of(cls, pedigree: Pedigree) -> Self:
+        """One pair from each birth, the MZ one where triplets have one. Sexes are shuffled apart."""
+        pairs, sex = pedigree.pairs, pedigree.sex
+        eligible = np.flatnonzero(pairs.twins & (sex[pairs.first] == sex[pairs.second]))
+        eligible = eligible[np.argsort(~pairs.mz[eligible], kind="stable")]
+        chosen = np.sort(eligible[np.unique(pedigree.birth[pairs.first[eligible]], return_index=True)[1]])
+        first = pairs.first[chosen]
+        strata = [np.flatnonzero(sex[first] == each) for each in np.unique(sex[first])]
+        return cls(chosen, first, pairs.second[chosen], pairs.mz[chosen], strata)
+
+    @property
+    def can_shuffle(self) -> bool:
+        return any(0 < self.mz[stratum].sum() < len(stratum) for stratum in self.strata)
+
+    def shuffled(self, shuffles: Shuffles) -> Array:
+        """(shuffles, pairs) labels, 1 for MZ."""
+        labels = np.tile(self.mz.astype(np.float32), (len(shuffles), 1))
+        for row, rng in zip(labels, shuffles, strict=True):
+            for stratum in self.strata if rng else ():
+                row[stratum] = rng.permutation(row[stratum])
+        return labels
+
+    def score_terms(self, residuals: Array) -> Array:
+        """(pairs, V) terms whose sum over the MZ pairs is the score for A, of variance 1 under shuffling.
+
+        A pair's term is the slope of its log likelihood in its correlation, at the correlation of all the
+        pairs. That is the null model's fit, and no shuffle changes it, so a shuffle costs one product.
+        """
+        cross, squares = products(residuals, self.first, self.second)
+        r = np.clip(intraclass(cross, squares), 0, 0.99)
+        terms = (1 + r * r) * cross - 2 * r * squares
+        variance = np.zeros(terms.shape[1], terms.dtype)
+        for stratum in self.strata:
+            terms[stratum] = centred = terms[stratum] - terms[stratum].mean(axis=0)
+            size, mz = len(stratum), int(self.mz[stratum].sum())
+            variance += np.einsum("pv,pv->v", centred, centred) * (mz * (size - mz) / size / max(size - 1, 1))
+        return (terms / np.sqrt(np.maximum(variance, 1e-30))).astype(np.float32, copy=False)

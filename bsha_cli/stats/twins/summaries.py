@@ -1,0 +1,111 @@
+"""APACE's whole-image summaries of the NNLS map, and its aggregate heritability."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.parallel import imap, pmap
+from bsha_cli.stats.study import BLOCK, Shuffles, fill_by_blocks
+from bsha_cli.stats.twins.nnls import A
+from bsha_cli.stats.twins.study import TwinStudy
+
+NAMES = (
+    *("mean_h2", "variance_weighted_mean_h2", "median_h2", "upper_quartile_h2"),
+    *("mean_above_median_h2", "mean_above_upper_quartile_h2", "aggregate_heritability"),
+)
+_PIECE = 8192  # voxels whose temporaries fit the cache
+
+
+@dataclass(frozen=True)
+class ImageSummaries:
+    """`variances` are the voxels' own, in the images' units."""
+
+    study: TwinStudy
+    variances: Array
+
+    @cached_property
+    def pair_correlations(self) -> Array:
+        """The correlation of each pair's whole residual images."""
+        pairs = self.study.pedigree.pairs
+        scale = np.sqrt(self.variances / self.variances.mean())
+
+        def sums(block: slice) -> Array:
+            image = self.study.residuals(block) * scale[block]
+            a, b = image[pairs.first], image[pairs.second]
+            return np.stack([term.sum(axis=1) for term in (a, b, a * a, b * b, a * b)])
+
+        a, b, aa, bb, ab = sum(imap(sums, blocks(len(scale), BLOCK))) / len(scale)
+        return (ab - a * b) / np.sqrt(np.maximum((aa - a * a) * (bb - b * b), 1e-300))
+
+    def shuffled(self, shuffles: Shuffles) -> Array:
+        """(shuffles, NAMES), with the MZ and DZ labels shuffled."""
+        pairs, labels = self.study.pedigree.pairs, self.study.labels
+        member = self.study.classes.member
+        change = np.zeros((len(shuffles), 1, len(pairs.first)), np.float32)
+        change[:, 0, labels.pairs] = labels.shuffled(shuffles) - labels.mz
+        towards_mz = member[:, pairs.mz.argmax()].astype(np.float32) - member[:, pairs.dz.argmax()]
+        people = np.ones((len(shuffles), len(self.study.pedigree)), np.float32)
+        return self._summarise(
+            member + change * towards_mz[:, None], people, pairs.mz + change[:, 0], pairs.dz - change[:, 0]
+        )
+
+    def resampled(self, generators: Sequence[np.random.Generator]) -> Array:
+        """(generators, NAMES), with whole families drawn again within MZ, DZ and the rest."""
+        pedigree = self.study.pedigree
+        times = np.zeros((len(generators), len(pedigree.family_kind)), np.float32)
+        for row, rng in zip(times, generators, strict=True):
+            for kind in np.unique(pedigree.family_kind):
+                families = np.flatnonzero(pedigree.family_kind == kind)
+                np.add.at(row, rng.choice(families, len(families)), 1)
+        people = times[:, pedigree.family_number]
+        each = people[:, pedigree.pairs.first]
+        return self._summarise(
+            each[:, None] * self.study.classes.member,
+            people,
+            each * pedigree.pairs.mz,
+            each * pedigree.pairs.dz,
+        )
+
+    def _summarise(self, member: Array, people: Array, mz: Array, dz: Array) -> Array:
+        """For B versions of the study, in which pairs count (B, classes, pairs) times and people (B, N)."""
+        study, pairs = self.study, self.study.pedigree.pairs
+        versions, classes, _ = member.shape
+        weights = member.reshape(versions * classes, -1).astype(np.float32)
+        per_freedom = people / (people.sum(axis=1, keepdims=True) - study.design.shape[1])
+
+        def compute(block: slice) -> Array:
+            residuals = study.residuals(block).astype(np.float32, copy=False)
+            differences = np.square(residuals[pairs.first] - residuals[pairs.second])
+            return np.vstack([weights @ differences, per_freedom @ np.square(residuals)]).T
+
+        sums = np.empty((versions * (classes + 1), study.n_voxels), np.float32)
+        fill_by_blocks(sums.T, compute)
+
+        def summarise(version: int) -> list[float]:
+            own, variance = (
+                sums[version * classes : (version + 1) * classes],
+                sums[versions * classes + version],
+            )
+            counts, size = member[version].sum(axis=1), int(people[version].sum())
+            solver = study.classes.solver(counts, size, study.free)
+            h2 = np.concatenate(
+                [solver.shares(own[:, p], variance[p])[A] for p in blocks(len(variance), _PIECE)]
+            )
+            return _describe(h2, variance * self.variances)
+
+        r = self.pair_correlations
+        aggregate = mz @ r / mz.sum(axis=1) - dz @ r / dz.sum(axis=1)
+        return np.column_stack([pmap(summarise, range(versions)), aggregate])
+
+
+def _describe(h2: Array, variances: Array) -> list[float]:
+    ordered = np.sort(h2)
+    places = np.clip(np.array([0.5, 0.75]) * len(h2) - 0.5, 0, len(h2) - 1)  # MATLAB's quantiles, as APACE's
+    below, part = places.astype(int), places % 1
+    cuts = ordered[below] + part * (ordered[np.minimum(below + 1, len(h2) - 1)] - ordered[below])
+    tops = [ordered[np.searchsorted(ordered, np.float32(cut), "right") :] for cut in cuts]
+    above = [top.mean() if len(top) else cut for top, cut in zip(tops, cuts, strict=True)]
+    return [h2.mean(), h2 @ variances / variances.sum(), *cuts, *above]

@@ -1,0 +1,47 @@
+"""Diagonalising the GRM once the covariates are removed (section 3.4 of the paper), and finding ancestry."""
+
+import numpy as np
+from scipy import linalg
+
+from bsha_cli.arrays import Array
+from bsha_cli.parallel import wide_blas
+
+# From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
+LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
+_MOST_ANCESTRY_COMPONENTS = 40
+
+
+def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
+    """Eigenvalues (m,), ascending, and eigenvectors (N, m) of `grm` orthogonal to the orthonormal `design`.
+
+    A float64 `grm` is overwritten.
+    """
+    covariates = design.shape[1]
+    matrix = np.asarray(grm, np.float64).T  # symmetric, and LAPACK wants columns
+    with wide_blas():
+        # P K P, with the covariates' own directions sent below every true eigenvalue, in one update.
+        product = matrix @ design
+        sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates)
+        matrix = linalg.blas.dsyr2k(
+            -1, design, product - design @ sunk / 2, 1, matrix, lower=1, overwrite_c=1
+        )
+        driver = "evd" if len(matrix) <= LARGEST_FOR_DIVIDE_AND_CONQUER else "evr"
+        values, vectors = linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)
+    return values[covariates:], vectors[:, covariates:]
+
+
+def ancestry_components(eigenvalues: Array) -> int:
+    """How many of the largest of the ascending `eigenvalues` stand clear of the bulk of the spectrum.
+
+    The bulk's edge is that of the Marchenko-Pastur law with the mean and variance of the remaining ones,
+    plus three of the Tracy-Widom units by which a largest eigenvalue strays.
+    """
+    count, most = 0, min(_MOST_ANCESTRY_COMPONENTS, len(eigenvalues) // 10)
+    while count < most:
+        bulk = eigenvalues[: len(eigenvalues) - count - 1]
+        mean, ratio = bulk.mean(), bulk.std() / bulk.mean()
+        stray = mean * ratio * (1 + ratio) ** (4 / 3) / len(bulk) ** (2 / 3)
+        if eigenvalues[-1 - count] <= mean * (1 + ratio) ** 2 + 3 * stray:
+            break
+        count += 1
+    return count

@@ -1,0 +1,142 @@
+"""What the steps after `project` share: its file as a study, and their results."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array, Rows
+from bsha_cli.errors import InputError
+from bsha_cli.formats import store
+from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.grids import VolumeGrid
+from bsha_cli.formats.space import Space
+from bsha_cli.parallel import thread_count
+from bsha_cli.progress import log
+from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.twins.pedigree import Pedigree
+from bsha_cli.stats.twins.study import TwinStudy
+from bsha_cli.stats.unrelated.study import UnrelatedStudy
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.needs import Sizes
+
+_INHERITED = ("design", "n_samples", "standard_error", "detectable_h2", "detectable_h2_corrected")
+_FLOPS_PER_THREAD = 6e10
+
+
+def anatomy_of(space: Space) -> Anatomy:
+    dimensions = 3 if isinstance(space.grid, VolumeGrid) else 2
+    return Anatomy(
+        space.region, space.edges, space.coordinates, len(space.region_names), space.region_edges, dimensions
+    )
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """Some of the rows of a stored matrix, read by slices."""
+
+    rows: Rows
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.numbers), self.rows.shape[1])
+
+    def __getitem__(self, block: slice, /) -> Array:
+        numbers = self.numbers[block]
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 64) + 1)
+        return np.concatenate([self.rows[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+
+
+@dataclass(frozen=True)
+class Projected:
+    """A projected file, or the voxels of it that `within` chose."""
+
+    job: Job
+    file: store.Stored
+    space: Space
+    values: Rows
+    variances: Array
+
+    @classmethod
+    def open(cls, job: Job, path: PathLike, smooth: bool = False) -> Self:
+        file = job.open(path, "projected")
+        job.summary.update({name: file.summary[name] for name in _INHERITED})
+        opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), file["variances"])
+        job.require_room(replace(opened.sizes, smooth=smooth))
+        return opened
+
+    @property
+    def twins(self) -> bool:
+        return "pedigree" in self.file
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(self.file.summary["n_samples"], len(self.space), twins=self.twins)
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return anatomy_of(self.space)
+
+    def within(self, kept: Array) -> Self:
+        chosen = _Chosen(self.values, np.flatnonzero(kept))
+        return replace(self, space=self.space.subset(kept), values=chosen, variances=self.variances[kept])
+
+    def study(self, shared_environment: bool = True, shuffled: bool = False) -> UnrelatedStudy | TwinStudy:
+        """The study, reading its values from the file. Say `shuffled` if it is to be permuted."""
+        summary = self.file.summary
+        if not self.twins:
+            eigenvalues = self.file["eigenvalues"]
+            by_people = shuffled and summary["n_related_pairs_kept"]
+            basis = self.file.rows("spectrum/basis")[:, : len(eigenvalues)] if by_people else None
+            return UnrelatedStudy(self.values, eigenvalues, basis)
+        pedigree = Pedigree(**self.file["pedigree"])
+        study = TwinStudy(
+            self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment
+        )
+        self.require_identifiable(study, shuffled)
+        return study
+
+    def require_identifiable(self, study: TwinStudy, shuffled: bool = False) -> None:
+        if (study.shared_environment or shuffled) and (limitation := study.pedigree.limitation()):
+            raise InputError(f"{self.file.path}: {limitation}")
+        if shuffled and not study.labels.can_shuffle:
+            raise InputError(
+                f"{self.file.path} has no MZ and DZ pairs of the same sex, so there are no labels to shuffle. "
+                "`bsha estimate` still works."
+            )
+
+    def loaded(self) -> Self:
+        """With the values in memory if they fit, for steps that go through them many times."""
+        fits = 4 * np.prod(self.values.shape, dtype=float) < 0.7 * self.job.spare_memory(self.sizes)
+        return replace(self, values=self.values[:]) if fits else self
+
+    def tell_cost_of_shuffling(self, permutations: int) -> None:
+        if not self.twins and self.file.summary["n_related_pairs_kept"]:
+            flops = 2.0 * permutations * self.sizes.people**2 * len(self.space)
+            minutes = flops / _FLOPS_PER_THREAD / thread_count() / 60
+            log.info(
+                f"Relatives were kept, so {permutations:,} permutations shuffle people: about {minutes:.1f} minutes."
+            )
+
+
+def write_part(job: Job, space: Space, piece: store.Tree) -> None:
+    with job.write() as file:
+        store.write_tree(file, {"space": space.tree(), "piece": piece})
+
+
+def write_result(job: Job, space: Space, maps: dict[str, Array], selected: Array, **extra: object) -> None:
+    """`job.summary` must hold the `method`, the rule of `selection` and the `finding` in words."""
+    job.summary.update(n_voxels=len(space), n_selected=int(selected.sum()))
+    log.info(job.summary["finding"])
+    # Tables are few numbers, and keep their precision.
+    dtype = np.float32 if len(space.edges) else np.float64
+    maps = {name: np.asarray(values, dtype) for name, values in maps.items()}
+    with job.write() as file:
+        store.write_tree(file, {"space": space.tree(), "maps": maps, "selected": selected, **extra})
+
+
+def counted(selected: Array, space: Space) -> str:
+    """Such as "12 of 3,000 voxels"."""
+    return f"{selected.sum():,} of {len(space):,} {space.unit}"

@@ -1,0 +1,91 @@
+"""`bsha compare`: which map predicts held-out data best."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.errors import InputError
+from bsha_cli.formats import store
+from bsha_cli.formats.files import PathLike
+from bsha_cli.progress import log, track
+from bsha_cli.settings import CompareSettings, Runtime, SamplerSettings
+from bsha_cli.stats.compare import METHODS, Verdict, common_h2, score_fold
+from bsha_cli.stats.study import FOLDS
+from bsha_cli.steps.analysis import Projected, write_result
+from bsha_cli.steps.job import Job
+
+_NAMES = {
+    "none": "no heritability",
+    "constant": "one value for the whole brain",
+    "smooth": "the smooth map",
+    "bsha": "the sparse BSHA map",
+    "reml": "the REML map",
+}
+_COMMANDS = {"smooth": "bsha estimate --method smooth", "bsha": "bsha sample", "reml": "bsha estimate"}
+_FEWEST_PEOPLE = 30
+
+
+def compare(
+    projected: PathLike,
+    out: PathLike,
+    settings: CompareSettings = CompareSettings(),
+    *,
+    runtime: Runtime = Runtime(),
+) -> Path:
+    """Score no heritability, one common value, smoothing, BSHA and REML by five-fold held-out likelihood."""
+    with Job("compare", out, settings, runtime, projected=projected) as job:
+        data = Projected.open(job, projected)
+        if data.sizes.people < _FEWEST_PEOPLE:
+            raise InputError(
+                f"{projected} has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}."
+            )
+        data.tell_cost_of_shuffling(FOLDS * SamplerSettings().screen_permutations)
+        study = data.loaded().study(shuffled=True)
+
+        def score(fold: int) -> store.Tree:
+            return {"scores": score_fold(study, data.anatomy, fold, settings.seed)}
+
+        folds = track(range(FOLDS), "Comparing", FOLDS)
+        verdict = Verdict(
+            np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds])
+        )
+        job.summary.update(method="comparison", selection="", best=verdict.best, common_h2=common_h2(study))
+        job.summary["scores"] = [
+            _row(verdict, method) for method in METHODS if method != "smooth" or len(data.space.edges)
+        ]
+        for row in job.summary["scores"][1:]:
+            log.info(
+                "Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(
+                    **row
+                )
+            )
+        job.summary["finding"] = _sentence(verdict, job.summary)
+        write_result(job, data.space, {}, np.zeros(len(data.space), bool), fold_scores=verdict.scores)
+    return job.out
+
+
+def _row(verdict: Verdict, method: str) -> store.Tree:
+    (gain, se), (behind, behind_se) = (
+        verdict.difference(method, "none"),
+        verdict.difference(verdict.best, method),
+    )
+    return {
+        "method": method,
+        "name": _NAMES[method],
+        "gain": gain,
+        "se": se,
+        "behind_best": behind,
+        "behind_best_se": behind_se,
+    }
+
+
+def _sentence(verdict: Verdict, summary: store.Tree) -> str:
+    best = verdict.best
+    if best == "none":
+        return "Report no map: none predicts held-out data clearly better than no heritability does."
+    detail = f"h² = {summary['common_h2']:.2f}" if best == "constant" else f"`{_COMMANDS[best]}`"
+    others = [row["method"] for row in summary["scores"][1:] if row["method"] != best]
+    close = [_NAMES[method] for method in others if not verdict.beats(best, method)]
+    rivals = f", though not clearly better than {' or '.join(close)}" if close else ""
+    return f"Report {_NAMES[best]} ({detail}): it predicts held-out data best{rivals}."

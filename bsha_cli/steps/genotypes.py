@@ -1,0 +1,186 @@
+"""`bsha genotypes`: choose the people and SNPs. The genotypes themselves stay where they are."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.errors import InputError, UsageError
+from bsha_cli.formats import plink, store
+from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.people import People
+from bsha_cli.formats.tables import read_ids
+from bsha_cli.parallel import imap
+from bsha_cli.progress import Progress, log
+from bsha_cli.settings import GenotypeSettings, Runtime
+from bsha_cli.stats.genetics import qc
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.needs import Sizes
+from bsha_cli.steps.provenance import Paths, as_paths
+
+_CALLS_IN_BLOCK = 2**20
+_FILTERS = {
+    "geno": "missing in over {geno:g} of people",
+    "hwe": "Hardy-Weinberg p < {hwe:g}",
+    "maf": "MAF < {maf:g}",
+}
+
+
+@dataclass(frozen=True)
+class Genotyped:
+    """The `people` to use, and their `rows` in each of the `filesets`."""
+
+    filesets: list[plink.Fileset]
+    people: People
+    rows: list[Array]
+
+    def among(self, kept: Array) -> "Genotyped":
+        return Genotyped(self.filesets, self.people[kept], [rows[kept] for rows in self.rows])
+
+    @property
+    def usable(self) -> list[Array]:
+        """Each fileset's biallelic autosomal variants."""
+        return [np.flatnonzero(f.variants.autosomal & (f.variants.alleles == 2)) for f in self.filesets]
+
+
+def genotypes(
+    out: PathLike,
+    settings: GenotypeSettings = GenotypeSettings(),
+    *,
+    bfile: Paths = None,
+    pfile: Paths = None,
+    keep: PathLike | None = None,
+    remove: PathLike | None = None,
+    runtime: Runtime = Runtime(),
+) -> Path:
+    """Apply PLINK's QC to the autosomes, and record the people and SNPs that pass."""
+    with Job("genotypes", out, settings, runtime, bfile=bfile, pfile=pfile, keep=keep, remove=remove) as job:
+        study = find_genotyped(settings, job.lose, bfile=bfile, pfile=pfile, keep=keep, remove=remove)
+        loaded = sum(len(fileset.variants.alleles) for fileset in study.filesets)
+        job.require_room(Sizes(len(study.people), variants=loaded))
+        counts, gaps = _count(study, settings.reader)
+        if (sparse := gaps > settings.mind * len(counts) * qc.SLACK).all():
+            raise InputError(
+                f"Everybody lacks over {settings.mind:g} of their calls. Check the files, or --mind."
+            )
+        if sparse.any():
+            job.lose(sparse.sum(), f"over {settings.mind:g} of their calls are missing (--mind)")
+            counts -= _count(study.among(sparse), settings.reader)[0]
+            study = study.among(~sparse)
+        choice = qc.choose_snps(counts, len(study.people), settings)
+        removed = {"not_autosomal_or_biallelic": loaded - len(counts), **choice.removed}
+        job.summary.update(
+            n_samples=len(study.people), n_variants=int(choice.kept.sum()), n_variants_loaded=loaded
+        )
+        job.summary["removed"] = {"mind": int(sparse.sum()), **removed}
+        _tell(job.summary, settings)
+        with job.write() as file:
+            store.write_tree(
+                file, {"people": study.people.tree(), "filesets": _choices(study, choice, job.out)}
+            )
+    return job.out
+
+
+def find_genotyped(
+    settings: GenotypeSettings,
+    lose: Callable[[int, str], None],
+    bfile: Paths = None,
+    pfile: Paths = None,
+    keep: PathLike | None = None,
+    remove: PathLike | None = None,
+) -> Genotyped:
+    """Check the filesets, and find the people whom they all have and the lists allow."""
+    if bool(as_paths(bfile)) == bool(as_paths(pfile)):
+        raise UsageError("Give the genotypes with either --bfile or --pfile.")
+    filesets = plink.find_filesets(as_paths(bfile), "bed") + plink.find_filesets(as_paths(pfile), "pgen")
+    for fileset in filesets:
+        fileset.check()
+    people = filesets[0].people
+    study = Genotyped(filesets, people, [fileset.people.match(people) for fileset in filesets])
+    wanted = [(np.min(study.rows, axis=0) >= 0, "they are not in every fileset")]
+    if keep:
+        wanted.append((read_ids(Path(keep), settings.id_column).match(people) >= 0, "they are not in --keep"))
+    if remove:
+        listed = read_ids(Path(remove), settings.id_column).find(people) >= 0
+        wanted.append((~listed, "they are in --remove"))
+        if not listed.any():
+            log.warning(f"Nobody in {remove} is among the genotypes, so nobody was removed.")
+    kept = np.ones(len(people), bool)
+    for allowed, reason in wanted:
+        lose(int(np.sum(kept & ~allowed)), reason)
+        kept &= allowed
+    if kept.sum() < 2:
+        raise InputError(
+            f"Fewer than two of the people in {people.source} are left. Check --keep and --remove."
+        )
+    _check_variants(study)
+    return study.among(kept)
+
+
+def _check_variants(study: Genotyped) -> None:
+    if not sum(map(len, study.usable)):
+        raise InputError(f"{study.filesets[0].files[1]} has no biallelic variant on chromosomes 1 to 22.")
+    if len(study.filesets) > 1:
+        places = [
+            np.unique(f.variants.places[used]) for f, used in zip(study.filesets, study.usable, strict=True)
+        ]
+        repeats = sum(map(len, places)) - len(np.unique(np.concatenate(places)))
+        if repeats > max(min(len(each) for each in places if len(each)) / 2, 2):
+            raise InputError(f"{repeats:,} variants are in more than one fileset. Give each chromosome once.")
+
+
+def _count(study: Genotyped, reader: str) -> tuple[Array, Array]:
+    """`qc.count_calls` over all the usable variants."""
+    usable = study.usable
+
+    def calls() -> Iterator[Array]:
+        for fileset, variants, rows in zip(study.filesets, usable, study.rows, strict=True):
+            size = max(16, _CALLS_IN_BLOCK // len(fileset.people))
+            yield from plink.read_blocks(fileset, reader, fileset.variants.alleles, variants, rows, size)
+
+    counts, gaps = [], np.zeros(len(study.people), np.int64)
+    with Progress("Counting calls", sum(map(len, usable))) as progress:
+        for of_snps, of_people in imap(qc.count_calls, calls()):
+            counts.append(of_snps)
+            gaps += of_people
+            progress.advance(len(of_snps))
+    return np.concatenate(counts), gaps
+
+
+def _tell(summary: store.Tree, settings: GenotypeSettings) -> None:
+    removed = summary["removed"]
+    log.info(
+        f"Of {summary['n_variants_loaded']:,} variants, {removed['not_autosomal_or_biallelic']:,} are not biallelic and autosomal."
+    )
+    for name, meaning in _FILTERS.items():
+        log.info(f"--{name} removed {removed[name]:,} SNPs ({meaning.format(**vars(settings))}).")
+    if not summary["n_variants"]:
+        raise InputError("No SNP passes the filters. Check the genotypes, or loosen --geno, --hwe or --maf.")
+    log.info(f"Kept {summary['n_samples']:,} people and {summary['n_variants']:,} SNPs.")
+
+
+def _choices(study: Genotyped, choice: qc.SnpChoice, out: Path) -> store.Tree:
+    cuts = np.cumsum([len(variants) for variants in study.usable])[:-1]
+    pieces = zip(
+        study.filesets,
+        study.rows,
+        study.usable,
+        np.split(choice.kept, cuts),
+        np.split(choice.frequency, cuts),
+        strict=True,
+    )
+    return {
+        str(number): {
+            "prefix": str(fileset.prefix.absolute()),
+            "relative_prefix": os.path.relpath(fileset.prefix, out.parent),
+            "format": fileset.format,
+            "rows": rows,
+            "alleles": fileset.variants.alleles,
+            "variants": variants[kept].astype(np.uint32),
+            "frequency": frequency[kept],
+        }
+        for number, (fileset, rows, variants, kept, frequency) in enumerate(pieces)
+    }

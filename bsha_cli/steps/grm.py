@@ -1,0 +1,158 @@
+"""`bsha grm`: compute the GRM from genotypes, or import one."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.errors import InputError, UsageError
+from bsha_cli.formats import plink, store
+from bsha_cli.formats.files import PathLike, with_suffix
+from bsha_cli.formats.grm import GCTA_SUFFIXES, OutsideGrm, triangle_size, write_gcta
+from bsha_cli.formats.people import People
+from bsha_cli.options import Settings
+from bsha_cli.parallel import pmap, thread_count
+from bsha_cli.progress import Progress, log
+from bsha_cli.settings import Runtime
+from bsha_cli.stats.genetics.grm import GrmBand, equal_bands
+from bsha_cli.steps import provenance
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.needs import Sizes
+
+_MOST_SNPS_IN_BLOCK = 4096
+_BYTES_PER_ENTRY = 24
+Triangles = Iterable[tuple[Array, Array | None]]
+
+
+def grm(
+    genotypes: PathLike | None = None,
+    out: PathLike = "grm.h5",
+    settings: Settings = Settings(),
+    *,
+    import_: PathLike | None = None,
+    gcta: PathLike | None = None,
+    runtime: Runtime = Runtime(),
+) -> Path:
+    """The GRM by PLINK's formula, or one of GCTA's or plink2's. With `gcta`, it is also exported."""
+    if (genotypes is None) == (import_ is None):
+        raise UsageError("Give either the output of `bsha genotypes` or --import FILE.")
+    if runtime.part and (import_ or gcta):
+        raise UsageError("--import and --gcta work on a whole GRM, so they cannot go with --part.")
+    with Job("grm", out, settings, runtime, genotypes=genotypes, import_=import_) as job:
+        if gcta:
+            _guard_export(job, Path(gcta))
+        if genotypes:
+            source = job.open(genotypes, "genotypes")
+            people, job.summary["n_variants"] = (
+                People.from_tree(source["people"], genotypes),
+                source.summary["n_variants"],
+            )
+            job.require_room(Sizes(len(people)))
+            index, count = runtime.share
+            triangles = _compute(job, source, equal_bands(len(people), count)[index - 1])
+        else:
+            outside = OutsideGrm.find(Path(import_ or ""))
+            people = outside.people()
+            job.require_room(Sizes(len(people), imported=True))
+            triangles = iter([outside.read(len(people))])
+        job.summary["n_samples"] = len(people)
+        with job.write() as file:
+            _write(file, people, triangles)
+            if gcta:
+                write_gcta(Path(gcta), people, file["triangle"], file.get("counts"))
+                file.attrs["exported"] = _checksum(Path(gcta))
+        log.info(f"The GRM has {len(people):,} people.")
+    return job.out
+
+
+def merge(job: Job, parts: list[store.Stored]) -> None:
+    pieces = ((part.rows("triangle"), part.rows("counts")) for part in parts if "triangle" in part)
+    triangles = ((values[b], counts[b]) for values, counts in pieces for b in blocks(values.shape[0], 2**22))
+    with job.write() as file:
+        _write(file, People.from_tree(parts[0]["people"], parts[0].path), triangles)
+
+
+def _checksum(prefix: Path) -> str:
+    return provenance.describe("", with_suffix(prefix, GCTA_SUFFIXES[0]), {})["checksum"]
+
+
+def _guard_export(job: Job, prefix: Path) -> None:
+    """Files in GCTA's layout are ours to replace only if the earlier output says that it exported them."""
+    ours = False
+    if store.kind_of(job.out) and with_suffix(prefix, GCTA_SUFFIXES[0]).is_file():
+        with store.Stored(job.out, parts=True) as earlier:
+            ours = earlier.file.attrs.get("exported") == _checksum(prefix)
+    for suffix in GCTA_SUFFIXES:
+        job.guard(with_suffix(prefix, suffix), ours)
+
+
+def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
+    store.write_tree(file, {"people": people.tree()})
+    chunk = min(triangle_size(len(people)), 2**18)
+    for pair in triangles:
+        for name, values in zip(("triangle", "counts"), pair, strict=True):
+            if values is not None:
+                if name not in file:
+                    file.create_dataset(
+                        name, (0,), np.float32, maxshape=(None,), chunks=(chunk,), fletcher32=True
+                    )
+                file[name].resize((len(file[name]) + len(values),))
+                file[name][len(file[name]) - len(values) :] = values
+
+
+def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.Tree]]:
+    """The filesets that `genotypes` checked, where they were or where they have moved to along with it."""
+    recorded = {each["path"]: each for each in source["provenance"]["inputs"]}
+    found = []
+    for choice in source["filesets"].values():
+        then = fileset = plink.Fileset(Path(choice["prefix"]), choice["format"])
+        if not then.files[0].exists():
+            fileset = plink.Fileset(source.path.parent / choice["relative_prefix"], choice["format"])
+        for old, new in zip(then.files, fileset.files, strict=True):
+            if (
+                not new.exists()
+                or provenance.describe("", new, recorded)["checksum"] != recorded[str(old)]["checksum"]
+            ):
+                raise InputError(
+                    f"{old} has moved or changed since {source.path} was made. Run `bsha genotypes` again."
+                )
+        found.append((fileset, choice))
+    return found
+
+
+def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Array, Array]]:
+    """The triangle's `rows`, in as few bands as memory allows. Each band reads the genotypes once."""
+    filesets, snps = unchanged_filesets(source), source.summary["n_variants"]
+    reader = source.about["history"][-1]["settings"]["reader"]
+    people = source.summary["n_samples"]
+    spare = job.spare_memory(Sizes(people)) / 2
+    size = int(np.clip(spare / (12 * people * thread_count()), 256, _MOST_SNPS_IN_BLOCK))
+    size = min(size, -(-snps // thread_count()))
+    # Powers of two, so that a rerun with a little more or less memory still finds its checkpoints.
+    count = 2 ** max(
+        0, math.ceil(math.log2(_BYTES_PER_ENTRY * max(rows.stop**2 - rows.start**2, 1) / max(spare, 2e7)))
+    )
+    bands = [band for band in equal_bands(people, count, rows) if band]
+
+    def calls(skipped: int) -> Iterator[tuple[Array, Array]]:
+        for fileset, choice in filesets:
+            variants, frequency = choice["variants"][skipped:], choice["frequency"][skipped:]
+            skipped = max(skipped - len(choice["variants"]), 0)
+            read = plink.read_blocks(fileset, reader, choice["alleles"], variants, choice["rows"], size)
+            yield from zip(read, (frequency[block] for block in blocks(len(variants), size)), strict=True)
+
+    with Progress("GRM", snps * len(bands)) as progress:
+        for each in bands:
+            name = f"rows{each.start}-{each.stop}"
+            band = GrmBand(**saved) if (saved := job.checkpoints.load(name)) else GrmBand.empty(each)
+            progress.advance(band.snps)
+            stream = calls(band.snps)
+            while done := sum(pmap(band.add, islice(stream, 16 * thread_count()))):
+                progress.advance(done)
+                if job.checkpoints.due(name):
+                    job.checkpoints.save(name, band.state())
+            yield band.triangle()

@@ -1,0 +1,79 @@
+"""`bsha maps`: a result as images and tables."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.formats import store
+from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.folders import folder_output
+from bsha_cli.formats.grids import TraitGrid
+from bsha_cli.formats.images import open_image
+from bsha_cli.formats.results import Result
+from bsha_cli.formats.tables import write_tsv
+from bsha_cli.formats.writers import write_map
+from bsha_cli.options import Settings
+from bsha_cli.parallel import pmap
+from bsha_cli.progress import log
+from bsha_cli.report import tables
+from bsha_cli.settings import Runtime
+from bsha_cli.simulate.accuracy import accuracy
+from bsha_cli.steps.job import Job
+
+
+def maps(
+    result: PathLike,
+    out: PathLike,
+    settings: Settings = Settings(),
+    *,
+    truth: PathLike | None = None,
+    runtime: Runtime = Runtime(),
+) -> Path:
+    """Write a result's maps in the format that the images came in, with its tables and `summary.json`."""
+    with Job("maps", out, settings, runtime, result=result, truth=truth) as job:
+        found = Result.read(job.open(result, *store.RESULTS))
+        summary = {"command": "maps", "kind": found.kind, "fingerprint": job.fingerprint, **found.summary}
+        summary["cautions"] = found.cautions
+        # Paths are left out, as they may hold people's IDs.
+        summary["history"] = [
+            {k: step[k] for k in ("command", "settings", "losses", "versions")} for step in found.history
+        ]
+        if truth and found.maps:
+            summary["accuracy"] = _accuracy(found, Path(truth))
+        with folder_output(job.out, summary, runtime.force) as folder:
+            if found.maps and not isinstance(found.space.grid, TraitGrid):
+                images = {"mask": np.ones(len(found.space)), **found.maps}
+                pmap(
+                    lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])),
+                    images,
+                )
+            for name, columns in _tables(found).items():
+                write_tsv(folder / f"{name}.tsv", list(columns), zip(*columns.values(), strict=True))
+    return job.out
+
+
+def _tables(result: Result) -> dict[str, tables.Columns]:
+    listed = {"comparison": result.summary.get("scores"), "summaries": result.summary.get("image_summaries")}
+    found = {
+        name: {key: [row[key] for row in rows] for key in rows[0]} for name, rows in listed.items() if rows
+    }
+    if result.maps and isinstance(result.space.grid, TraitGrid):
+        found["traits"] = tables.traits(result)
+    elif result.maps:
+        found |= {"regions": tables.regions(result), "clusters": tables.clusters(result)}
+    return found
+
+
+def _accuracy(result: Result, path: Path) -> dict[str, float]:
+    image = open_image(path)
+    truth = image.single(result.space.grid.locate(result.space.places, image.grid, path))
+    measures = accuracy(result.maps, result.selected, truth.astype(float))
+    log.info(
+        "Against the truth: "
+        + ", ".join(
+            f"{name.replace('_', ' ').replace('rmse', 'RMSE')} {value:.3f}"
+            for name, value in measures.items()
+        )
+        + "."
+    )
+    return measures

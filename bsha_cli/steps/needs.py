@@ -1,0 +1,40 @@
+"""The least memory, and the disk, that each step needs. With more memory, steps take larger blocks."""
+
+from dataclasses import dataclass
+
+_INTERPRETER = 250e6
+_PER_VOXEL = {"sample": 1600, "estimate": 400, "smooth": 3000, "permute": 900, "compare": 4000}
+_PER_VOXEL_FOR_TWINS = {"sample": 9000, "estimate": 400, "smooth": 9000, "permute": 3000, "compare": 14000}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    people: int = 0
+    voxels: int = 0
+    variants: int = 0
+    twins: bool = False
+    imported: bool = False  # the GRM
+    smooth: bool = False  # the estimate
+
+
+def needs(command: str, sizes: Sizes) -> tuple[float, float]:
+    """Bytes of memory and of disk."""
+    people, voxels = float(sizes.people), float(sizes.voxels)
+    matrix = 0.0 if sizes.twins else people**2
+    if command == "genotypes":
+        memory, disk = 150.0 * sizes.variants, 10.0 * sizes.variants
+    elif command == "grm":
+        memory, disk = 8 * matrix if sizes.imported else 12_000 * people, 4 * matrix
+    elif command == "phenotypes":
+        memory, disk = 200 * voxels, 4 * people * voxels
+    elif command == "project":
+        # The eigendecomposition holds three matrices of float64.
+        memory, disk = 25 * matrix + 20_000 * people + 100 * voxels, 4 * (matrix + people * voxels)
+    elif command in _PER_VOXEL:
+        per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)[
+            "smooth" if sizes.smooth else command
+        ]
+        memory, disk = per_voxel * voxels + 20_000 * people, 100 * voxels
+    else:
+        memory, disk = 400 * voxels, 100 * voxels
+    return _INTERPRETER + memory, disk

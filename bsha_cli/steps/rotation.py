@@ -1,0 +1,149 @@
+"""The part of `bsha project` that only a GRM needs: relatives, eigenvectors and ancestry."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.errors import InputError, some
+from bsha_cli.formats import store
+from bsha_cli.formats.grm import square_of
+from bsha_cli.progress import log
+from bsha_cli.settings import ProjectSettings
+from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise
+from bsha_cli.steps.cohort import Cohort
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.provenance import digest
+
+# Above this, heavy tails make shuffling eigenvalues invalid, whatever counts as a relative.
+_CLOSE = ProjectSettings().related_above
+_HISTOGRAM_EDGES = np.linspace(-0.2, 1.2, 281)
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """The projected GRM's `eigenvalues` and `basis`, of which the last `pcs` are taken for ancestry."""
+
+    cohort: Cohort
+    design: Array
+    key: str
+    eigenvalues: Array
+    basis: Array
+    pcs: int
+
+    @property
+    def kept(self) -> slice:
+        return slice(0, len(self.eigenvalues) - self.pcs)
+
+
+def rotate(
+    job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]
+) -> Rotation:
+    grm = square_of(relations.rows("triangle"), cohort.relation_rows)
+    if not 0.75 < (diagonal := float(np.diagonal(grm).mean())) < 1.33:
+        job.caution(
+            f"The GRM's diagonal averages {diagonal:.2f}, not 1, so h² is on another scale. Is it a kinship matrix?"
+        )
+    if len(dropped := _relatives_to_drop(job, grm, cohort, settings)):
+        cohort = cohort.among(np.delete(np.arange(len(cohort)), dropped))
+        grm = square_of(relations.rows("triangle"), cohort.relation_rows)
+    job.summary["relatedness"] = _histogram(grm)
+    design, job.summary["covariates"] = cohort.design()
+    key = digest(
+        relations.about["fingerprint"],
+        cohort.relation_rows,
+        hashlib.sha256(design.round(9) + 0.0).hexdigest(),
+    )
+    spectrum = _earlier_spectrum(key, [*reuse, *sorted(job.out.parent.glob("*.h5"))]) or job.checkpoints.load(
+        "spectrum"
+    )
+    if spectrum is None:
+        log.info(f"Diagonalising the GRM of {len(cohort):,} people.")
+        grm = grm.astype(np.float64)
+        eigenvalues, basis = diagonalise(grm, design)
+        spectrum = {"eigenvalues": eigenvalues, "basis": basis.astype(np.float32)}
+        if job.checkpoints.due("spectrum"):
+            job.checkpoints.save("spectrum", spectrum)
+    pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
+    return Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs)
+
+
+def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSettings) -> Array:
+    pairs, closeness = related_pairs(grm, min(settings.related_above, _CLOSE))
+    chosen = pairs[closeness > settings.related_above]
+    dropped = fewest_to_drop(
+        chosen[: 0 if settings.keep_related else None], np.argsort(cohort.people.canonical_order())
+    )
+    if len(dropped) > len(cohort) / 10:
+        raise InputError(
+            f"{len(chosen):,} pairs are relatives (GRM above {settings.related_above:g}), and leaving out one of each "
+            f"would cost {len(dropped):,} of {len(cohort):,} people. Say --keep-related to keep them all (h² then "
+            "includes shared environment), use `bsha families` for twins, or choose people with `genotypes --keep`."
+        )
+    job.lose(len(dropped), f"they have a relative in the study (GRM above {settings.related_above:g})")
+    if len(dropped):
+        log.info(f"The relatives left out are {some(cohort.people.iid[dropped], 200)}.")
+    remaining = int(np.sum(~np.isin(pairs, dropped).any(axis=1) & (closeness > _CLOSE)))
+    job.summary.update(n_related_pairs=len(chosen), n_related_pairs_kept=remaining)
+    if remaining:
+        job.caution(
+            f"{remaining:,} pairs of close relatives are kept, so h² may include shared environment. "
+            "Permutation tests will shuffle people, which is slower."
+        )
+    return dropped
+
+
+def _histogram(grm: Array) -> dict[str, list[float]]:
+    """Of the entries off the diagonal."""
+    low, width, bins = (
+        _HISTOGRAM_EDGES[0],
+        _HISTOGRAM_EDGES[1] - _HISTOGRAM_EDGES[0],
+        len(_HISTOGRAM_EDGES) - 1,
+    )
+    counts = np.zeros(bins, np.int64)
+    for person, row in enumerate(grm):
+        counts += np.bincount(
+            np.clip((row[:person] - low) / width, 0, bins - 1).astype(np.intp), minlength=bins
+        )
+    first, last = np.flatnonzero(counts)[[0, -1]]
+    return {
+        "edges": _HISTOGRAM_EDGES[first : last + 2].round(4).tolist(),
+        "counts": counts[first : last + 1].tolist(),
+    }
+
+
+def _earlier_spectrum(key: str, candidates: list[Path]) -> store.Tree | None:
+    """Eigenvectors depend on the GRM, the people and the covariates, so other images can share them."""
+    for path in candidates:
+        if store.kind_of(path) == "projected":
+            with suppress(InputError), store.Stored(path, parts=True) as earlier:
+                if earlier.file.attrs.get("spectrum_key") == key:
+                    spectrum = earlier["spectrum"]
+                    log.info(f"Reusing the eigenvectors in {path}.")
+                    return spectrum
+    return None
+
+
+def _count_pcs(job: Job, eigenvalues: Array, settings: ProjectSettings, source: Path) -> int:
+    pcs = ancestry_components(eigenvalues) if settings.pcs == "auto" else settings.pcs
+    kept = eigenvalues[: max(len(eigenvalues) - pcs, 0)]
+    if len(kept) < 4:
+        raise InputError(
+            f"Too few people are left for {pcs} ancestry components, so h² is not identifiable. Lower --pcs."
+        )
+    if kept.std() < 1e-4 * abs(kept.mean()):
+        raise InputError(
+            f"{source} is an identity matrix among these people, so h² is not identifiable. Use a full GRM."
+        )
+    if kept[0] < -0.1:
+        job.caution(f"The GRM has an eigenvalue of {kept[0]:.2f}, which is taken as 0. Was it thresholded?")
+    log.info(
+        f"Removed {pcs} ancestry components{', those clear of the bulk' if settings.pcs == 'auto' else ''}."
+    )
+    job.summary["n_pcs"] = pcs
+    job.summary["n_pcs_left"] = 0 if settings.pcs == "auto" else ancestry_components(kept)
+    return pcs

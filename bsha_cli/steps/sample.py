@@ -1,0 +1,119 @@
+"""`bsha sample`: Bayesian sparse heritability analysis."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.errors import UsageError
+from bsha_cli.formats import store
+from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.space import Space
+from bsha_cli.progress import log
+from bsha_cli.settings import Runtime, SamplerSettings
+from bsha_cli.stats.sampler.chain import TRACED, Record
+from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
+from bsha_cli.stats.sampler.plan import WEIGHTS, Plan
+from bsha_cli.stats.sampler.run import Frame, Sampler, pool
+from bsha_cli.steps.analysis import Projected, counted, write_part, write_result
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.project import detection_limit
+
+_MONITORS = {
+    "mean_h2": "mean h²",
+    "n_active": "the number of active voxels",
+    "log_posterior": "the log posterior",
+}
+_AGREEMENT = 1.1
+
+
+def sample(
+    projected: PathLike,
+    out: PathLike,
+    settings: SamplerSettings = SamplerSettings(),
+    *,
+    runtime: Runtime = Runtime(),
+) -> Path:
+    """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise."""
+    with Job("sample", out, settings, runtime, projected=projected) as job:
+        data = Projected.open(job, projected)
+        if settings.as_published and data.twins:
+            raise UsageError(
+                "--as-published is the paper's model for unrelated people, and this study has twins."
+            )
+        if screened := settings.screen and not settings.as_published:
+            data.tell_cost_of_shuffling(settings.screen_permutations)
+        sampler = Sampler(
+            data.loaded().study(shuffled=screened), data.anatomy, settings, data.variances, job.checkpoints
+        )
+        plan = sampler.plan()
+        _tell_plan(job, plan, settings)
+        records = sampler.run_chains(plan, runtime.my_range(settings.chains))
+        piece = {"frame": vars(sampler.frame()), "allowed": plan.allowed}
+        piece["chains"] = {str(number): vars(record) for number, record in enumerate(records)}
+        if runtime.part:
+            write_part(job, data.space, piece)
+        else:
+            finish(job, data.space, [piece])
+    return job.out
+
+
+def _tell_plan(job: Job, plan: Plan, settings: SamplerSettings) -> None:
+    job.summary.update(
+        weight=plan.weight, n_screened=int(plan.allowed.sum()), screen=plan.test and asdict(plan.test)
+    )
+    if plan.test:
+        log.info(f"The screen (family-wise p = {plan.test.p:.3g}) allows {plan.allowed.sum():,} voxels.")
+    else:
+        job.caution(
+            "The screen is off. Where the images are smooth, the model then invents heritable patches."
+        )
+    if plan.weight_scores is not None:
+        job.summary["weight_scores"] = dict(
+            zip(map(str, WEIGHTS), plan.weight_scores.sum(axis=0).tolist(), strict=True)
+        )
+        log.info(
+            f"The noise is smooth, and held-out data choose a weight of {plan.weight:g} for the likelihood."
+        )
+
+
+def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
+    settings = job.settings
+    assert isinstance(settings, SamplerSettings)
+    records = [Record(**chain) for piece in pieces for chain in piece["chains"].values()]
+    posterior = pool(Frame(**pieces[0]["frame"]), pieces[0]["allowed"], records)
+    selected = posterior.maps["pip"] > 0.5
+    traces = {name: posterior.traces[:, :, column] for column, name in enumerate(TRACED)}
+    if records:
+        _diagnose(job, traces, settings)
+    if selected.any():
+        mean = float(posterior.maps["h2"][selected].mean())
+        finding = f"BSHA finds {counted(selected, space)} heritable, with a mean h² of {mean:.2f}."
+    else:
+        finding = f"BSHA finds no heritable {space.unit}, which does not show that there are none. {detection_limit(job.summary)}"
+    job.summary.update(method="bsha", selection="posterior probability above 0.5", finding=finding)
+    write_result(
+        job, space, posterior.maps, selected, region_probability=posterior.region_probability, traces=traces
+    )
+
+
+def _diagnose(job: Job, traces: dict[str, Array], settings: SamplerSettings) -> None:
+    found = {name: {"r_hat": r_hat(traces[name]), "ess": effective_size(traces[name])} for name in _MONITORS}
+    job.summary["diagnostics"] = found
+    for name, meaning in _MONITORS.items():
+        if found[name]["ess"] is not None:
+            log.info(
+                "R-hat {r_hat:.3f}, effective sample size {ess:,.0f}: ".format(**found[name]) + f"{meaning}."
+            )
+    worst = max(_MONITORS, key=lambda name: found[name]["r_hat"] or 0)
+    if (found[worst]["r_hat"] or 0) > _AGREEMENT:
+        counts, means = (traces[name].mean(axis=1) for name in ("n_active", "mean_h2"))
+        job.caution(
+            f"The chains disagree (R-hat {found[worst]['r_hat']:.2f} for {_MONITORS[worst]}): they have "
+            f"{counts.min():,.0f} to {counts.max():,.0f} active voxels, with a mean h² of {means.min():.3f} to "
+            f"{means.max():.3f}. If that matters, raise --iterations and --burn-in. Widespread heritability mixes "
+            "slowly, and may be better mapped by `bsha estimate --method smooth`; `bsha compare` will say."
+        )
+    if settings.dirichlet and np.mean(traces["n_components"] >= settings.components) > 0.05:
+        job.caution(f"The mixture ran out of its {settings.components} components. Raise --components.")

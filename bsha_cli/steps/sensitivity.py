@@ -1,0 +1,53 @@
+"""`bsha sensitivity`: how the selected voxels change with the priors."""
+
+import filecmp
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.errors import InputError
+from bsha_cli.formats.files import PathLike, draft_of, publish
+from bsha_cli.formats.results import Result
+from bsha_cli.formats.tables import write_tsv
+from bsha_cli.options import Settings
+from bsha_cli.progress import log
+from bsha_cli.settings import Runtime
+from bsha_cli.steps.job import Job
+from bsha_cli.steps.provenance import Paths, as_paths
+
+PRIORS = ("mu1", "mu2", "phi1", "phi2")
+_HEADER = (*PRIORS, "n_selected", "n_gained", "n_lost", "dice", "mean_h2_selected")
+
+
+def sensitivity(
+    posteriors: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()
+) -> Path:
+    """Tabulate each posterior's selected voxels against the first one's."""
+    with Job("sensitivity", out, settings, runtime, posteriors=posteriors) as job:
+        job.guard(job.out, job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
+        results = [Result.read(job.open(path, "posterior")) for path in as_paths(posteriors)]
+        baseline, rows = results[0].selected, []
+        for path, result in zip(as_paths(posteriors), results, strict=True):
+            if not np.array_equal(result.space.places, results[0].space.places):
+                raise InputError(
+                    f"{path} has other voxels than the first posterior. Sample one projected file."
+                )
+            selected = result.selected
+            count, gained, lost = (
+                int(each.sum()) for each in (selected, selected & ~baseline, baseline & ~selected)
+            )
+            dice = 1 - (gained + lost) / max(count + int(baseline.sum()), 1)
+            mean = float(result.maps["h2"][selected].mean()) if count else None
+            rows.append([*(result.settings[name] for name in PRIORS), count, gained, lost, dice, mean])
+            priors = ", ".join(f"{name} = {result.settings[name]:g}" for name in PRIORS)
+            log.info(f"{priors}: {count:,} voxels, {gained:,} gained and {lost:,} lost (Dice {dice:.2f}).")
+        with draft_of(job.out) as draft:
+            write_tsv(draft, _HEADER, rows)
+            if not (job.out.exists() and filecmp.cmp(draft, job.out, shallow=False)):
+                publish(draft, job.out)
+    return job.out
+
+
+def _starts_with(path: Path, text: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(text)) == text

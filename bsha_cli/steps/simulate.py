@@ -1,0 +1,162 @@
+"""`bsha simulate`: write a study whose true map is known."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli import limits
+from bsha_cli.arrays import Array
+from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.folders import folder_output
+from bsha_cli.formats.grids import VolumeGrid
+from bsha_cli.formats.grm import square_of
+from bsha_cli.formats.plink import write_bed
+from bsha_cli.formats.tables import write_tsv
+from bsha_cli.formats.writers import write_map
+from bsha_cli.parallel import imap, wide_blas
+from bsha_cli.progress import log, track
+from bsha_cli.settings import Runtime, SimulateSettings
+from bsha_cli.simulate import anatomy, twins, unrelated
+from bsha_cli.simulate.truth import Truth, true_map
+from bsha_cli.stats.genetics.grm import GrmBand
+from bsha_cli.stats.streams import Stream, stream
+from bsha_cli.steps.job import Job
+
+_CONFIG = """\
+# Runs the simulated study beside it: bsha run study.toml
+output = "results"
+
+{relations}
+
+[atlas]
+atlas = "atlas.nii.gz"
+labels = "labels.tsv"
+connectivity = "connectivity.tsv"
+
+[phenotypes]
+pattern = "images/{{id}}.nii.gz"
+
+[project]
+covariates = "covariates.tsv"
+
+[sample]
+
+[estimate]
+
+[maps]
+truth = "true_h2.nii.gz"
+"""
+
+
+def simulate(
+    out: PathLike, settings: SimulateSettings = SimulateSettings(), *, runtime: Runtime = Runtime()
+) -> Path:
+    """Write genotypes or families, images, covariates, an atlas, the true map and a config that runs them."""
+    with Job("simulate", out, settings, runtime) as job:
+        rng = stream(settings.seed, Stream.SIMULATION)
+        labels, affine = _labels(settings)
+        grid, truth = VolumeGrid(np.array(labels.shape), affine), true_map(labels, settings, rng)
+        of_twins = settings.design == "twins"
+        people = (
+            2 * (settings.mz_pairs + settings.dz_pairs) + settings.siblings + settings.singletons
+            if of_twins
+            else settings.people
+        )
+        size = 4.0 * people * len(truth.h2)
+        limits.require_room(
+            "simulate", job.out, 3 * size + 40.0 * people**2 * (not of_twins), size, runtime.memory
+        )
+        ids = [f"sub-{number + 1:0{max(4, len(str(people)))}}" for number in range(people)]
+        summary = {"command": "simulate", "fingerprint": job.fingerprint, "settings": vars(settings)}
+        with folder_output(job.out, summary, runtime.force) as folder:
+            values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, settings, rng)
+            _write_images(folder, ids, values, grid, truth, rng)
+            _write_atlas(folder, grid, truth)
+            relations = (
+                '[families]\ntable = "families.tsv"' if of_twins else '[genotypes]\nbfile = "genotypes"'
+            )
+            (folder / "study.toml").write_text(_CONFIG.format(relations=relations), "utf-8")
+        log.info(
+            f"Simulated {people:,} people and {len(truth.h2):,} voxels, of which {np.sum(truth.h2 > 0):,} are heritable."
+        )
+    return job.out
+
+
+def _labels(settings: SimulateSettings) -> tuple[Array, Array]:
+    """A label image and its affine."""
+    if settings.scenario or settings.shape == "cube":
+        affine = np.diag([2.0, 2.0, 2.0, 1.0])
+        affine[:3, 3] = 1 - settings.side
+        return anatomy.cube(settings.side), affine
+    from nilearn.datasets import load_mni152_brain_mask  # shipped with nilearn, which is slow to import
+
+    fine = load_mni152_brain_mask(resolution=1)
+    picks = [np.arange(0, side, settings.voxel_size).astype(int) for side in fine.shape]
+    mask = np.asarray(fine.dataobj)[np.ix_(*picks)] > 0
+    return anatomy.parcellate(mask), fine.affine @ np.diag([settings.voxel_size] * 3 + [1])
+
+
+def _write_genotypes(
+    folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+) -> Array:
+    """Returns (N, V) traits of variance 1 with the heritability of `truth` under these genotypes' GRM."""
+    band = GrmBand.empty(range(len(ids)))
+
+    def counted(calls: Array) -> Array:
+        called = calls >= 0
+        band.add((calls, np.sum(calls * called, axis=1) / np.maximum(2 * called.sum(axis=1), 1)))
+        return calls
+
+    blocks: Iterator[Array] = unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, rng)
+    write_bed(folder / "genotypes", ids, imap(counted, blocks))
+    with wide_blas():
+        eigenvalues, basis = np.linalg.eigh(square_of(band.triangle()[0], np.arange(len(ids))).astype(float))
+        return basis.astype(np.float32) @ unrelated.rotated_values(truth, eigenvalues, settings.fwhm, rng)
+
+
+def _write_families(
+    folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+) -> Array:
+    pedigree = twins.twin_pedigree(
+        settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons
+    )
+    zygosity = ["MZ"] * 2 * settings.mz_pairs + ["DZ"] * 2 * settings.dz_pairs + ["NotTwin"] * len(ids)
+    rows = zip(ids, (f"fam-{family + 1}" for family in pedigree.family), zygosity, strict=False)
+    write_tsv(folder / "families.tsv", ("id", "family", "zygosity"), rows)
+    return twins.family_values(pedigree, truth.labels > 0, (truth.h2, settings.c2, 0.0), settings.fwhm, rng)
+
+
+def _on_grid(truth: Truth, values: Array) -> Array:
+    volume = np.zeros(truth.labels.shape, np.float32, order="F")
+    volume[truth.labels > 0] = values
+    return volume.ravel(order="F")
+
+
+def _write_images(
+    folder: Path, ids: list[str], values: Array, grid: VolumeGrid, truth: Truth, rng: np.random.Generator
+) -> None:
+    """With a mean, and effects of age and sex."""
+    age, male = rng.uniform(20, 80, len(ids)).round(1), rng.random(len(ids)) < 0.5
+    write_tsv(
+        folder / "covariates.tsv", ("id", "age", "sex"), zip(ids, age, np.where(male, "M", "F"), strict=True)
+    )
+    shift, scale = 10 - 0.02 * age + 0.3 * male, np.sqrt(truth.variance)
+    (folder / "images").mkdir()
+
+    def write(row: int) -> None:
+        write_map(folder / "images", ids[row], grid, _on_grid(truth, (values[row] + shift[row]) * scale))
+
+    list(track(imap(write, range(len(ids))), "Writing images", len(ids)))
+
+
+def _write_atlas(folder: Path, grid: VolumeGrid, truth: Truth) -> None:
+    write_map(folder, "atlas", grid, truth.labels.ravel(order="F"))
+    write_map(folder, "mask", grid, (truth.labels > 0).ravel(order="F").astype(np.uint8))
+    write_map(folder, "true_h2", grid, _on_grid(truth, truth.h2))
+    names = [f"Region_{number + 1}" for number in range(truth.anatomy.n_regions)]
+    write_tsv(folder / "labels.tsv", ("index", "name"), enumerate(names, 1))
+    connected = np.zeros((len(names), len(names)), int)
+    connected[tuple(truth.anatomy.region_edges.T)] = 1
+    rows = ([name, *row] for name, row in zip(names, connected | connected.T, strict=True))
+    write_tsv(folder / "connectivity.tsv", ("region", *names), rows)
