@@ -1,12 +1,13 @@
 """Unrelated people: genotypes, and traits with a given heritability."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.simulate.noise import fields
 from bsha_cli.simulate.truth import Truth
+from bsha_cli.stats.genetics.grm import GrmBand
 from bsha_cli.stats.precision import unrelated_standard_error
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 
@@ -20,6 +21,17 @@ def genotype_blocks(people: int, snps: int, missing: float, rng: np.random.Gener
         if missing:
             calls[rng.random(calls.shape, np.float32) < missing] = -9
         yield calls
+
+
+def grm_of(calls: Iterable[Array], people: int) -> Array:
+    """The GRM of blocks of calls."""
+    band = GrmBand.empty(range(people))
+    for block in calls:
+        called = block >= 0
+        band.add((block, np.sum(block * called, axis=1) / np.maximum(2 * called.sum(axis=1), 1)))
+    lower = np.zeros((people, people))
+    lower[np.tril_indices(people)] = band.triangle()[0]
+    return lower + np.tril(lower, -1).T
 
 
 def spectrum(size: int, se: float) -> Array:

@@ -53,11 +53,6 @@ def helper(function: F) -> F:
     return cast(F, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
 
 
-def inline(function: F) -> F:
-    """A `helper` that is pasted into its caller, which spares hot loops the counting of references."""
-    return cast(F, numba.njit(inline="always", **_OPTIONS)(function))
-
-
 @helper
 def log32(x: np.float32) -> np.float32:
     """Natural log of a normal positive float32, to its rounding. Unlike libm's, it vectorises."""
@@ -88,7 +83,7 @@ def unit_float(bits: np.uint32) -> np.float32:
     return (np.float32(np.int32(bits >> np.uint32(9))) + np.float32(0.5)) * np.float32(2.0**-23)
 
 
-@inline
+@helper
 def find_root(parent: Array, node: int) -> int:
     """The root of `node` in a union-find forest of unsigned parents, halving the path on the way."""
     while parent[node] != node:

@@ -10,7 +10,7 @@ from bsha_cli.arrays import Array, blocks
 from bsha_cli.parallel import pmap
 from bsha_cli.stats.pvalues import logp_against, logp_fdr, logp_of_count
 from bsha_cli.stats.spatial.graph import Graph
-from bsha_cli.stats.spatial.tfce import tfce
+from bsha_cli.stats.spatial.tfce import max_tfce, tfce
 from bsha_cli.stats.streams import Stream, stream
 from bsha_cli.stats.study import Study
 
@@ -51,7 +51,7 @@ class FamilyWiseTests:
 
     def _maxima(self, z: Array) -> list[float]:
         _, _, size, mass = self._clusters(z)
-        return [z.max(), size.max(initial=0), mass.max(initial=0), tfce(z, self.graph).max()]
+        return [z.max(), size.max(initial=0), mass.max(initial=0), max_tfce(z, self.graph)]
 
     def tally(self, shuffled: Array) -> tuple[Array, Array]:
         """For null maps (B, V): how many reach each voxel's score, and their (B, 4) maxima."""

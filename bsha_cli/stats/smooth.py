@@ -4,7 +4,7 @@ The width may also adapt: a voxel stops widening once its intervals at the width
 point (Goldenshluger and Nemirovski's rule). The same held-out score says whether that helps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -27,7 +27,7 @@ _AGREEMENT = 1.75  # standard errors, in the adaptive rule
 # Intervals come from the narrowest width that cuts the standard error to this share of a lone voxel's.
 _NARROW = 0.38
 # Within so many voxels of detail that stands out by so many standard errors, they also hold the voxel's own.
-_DETAIL_REACH, _DETAIL_Z = 3, 2.9
+_DETAIL_REACH, _DETAIL_Z = 2, 2.9
 
 
 def _smoothed(study: Study, smoother: Smoother, widths: Array) -> Array:
@@ -44,13 +44,17 @@ def _widest_agreeing(h2: Array, errors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Pooling:
-    """`errors` (widths, V) are the standard errors at each of `widths`, of which number `chosen` is used."""
+    """Of `widths`, number `chosen` is used.
+
+    For each width and voxel, `errors` is the noise that smoothing leaves and `removed` the noise that it takes.
+    """
 
     study: Study
     graph: Graph
     smoother: Smoother
     widths: Array
     errors: Array
+    removed: Array
     chosen: int
     adaptive: bool
 
@@ -62,9 +66,15 @@ class Pooling:
         if fwhm is not None:
             widths = np.append(widths[widths < fwhm], fwhm)
         noise = study.moment_noise(generators(seed, range(_NOISE_MAPS), Stream.SMOOTHING))
-        errors = np.sqrt(sum(imap(lambda each: np.square(smoother(each, widths)), noise)) / len(noise))
+
+        def squares(each: Array) -> Array:
+            smoothed = smoother(each, widths)
+            return np.square([smoothed, smoothed - each])
+
+        errors, removed = np.sqrt(sum(imap(squares, noise)) / len(noise))
+        fixed_width = cls(study, anatomy.graph, smoother, widths, errors, removed, len(widths) - 1, False)
         if fwhm is not None:
-            return cls(study, anatomy.graph, smoother, widths, errors, len(widths) - 1, False)
+            return fixed_width
 
         def score(fold: int) -> list[list[float]]:
             training, held_out = study.hold_out(fold)
@@ -78,7 +88,7 @@ class Pooling:
         study.curves()  # once, before the folds share it
         scores = np.sum(pmap(score, range(FOLDS)), axis=0)
         adaptive, chosen = np.unravel_index(scores.argmax(), scores.shape)
-        return cls(study, anatomy.graph, smoother, widths, errors, int(chosen), bool(adaptive))
+        return replace(fixed_width, chosen=int(chosen), adaptive=bool(adaptive))
 
     @property
     def fwhm(self) -> float:
@@ -86,7 +96,7 @@ class Pooling:
 
     @cached_property
     def _ladder(self) -> Array:
-        return _smoothed(self.study, self.smoother, self.widths[: self.chosen + 1])
+        return _smoothed(self.study, self.smoother, self.widths[: self.chosen + 2])
 
     @cached_property
     def _own_width(self) -> tuple[Array, Array]:
@@ -94,16 +104,19 @@ class Pooling:
         voxels = np.arange(self.study.n_voxels)
         if not self.adaptive:
             return np.full(len(voxels), self.chosen), voxels
-        return _widest_agreeing(self._ladder[..., 0], self.errors[: self.chosen + 1]), voxels
+        return _widest_agreeing(self._ladder[: self.chosen + 1, :, 0], self.errors[: self.chosen + 1]), voxels
 
     def h2(self) -> Array:
         return self.study.constrain(self._ladder[self._own_width])["h2"]
 
-    def _near_detail(self) -> Array:
-        """Where a narrower width shows something that the chosen one blurs."""
-        h2, variance = self._ladder[..., 0], np.square(self.errors[: self.chosen + 1])
+    def _blurred(self, narrow: int, h2: Array) -> Array:
+        """Where smoothing by width number `narrow` takes away more than noise, and so cannot be trusted."""
+        ladder, variance = self._ladder[..., 0], np.square(self.errors[: len(self._ladder)])
+        squared_bias = np.square(ladder[narrow] - ladder[0]) - np.square(self.removed[narrow])
+        if np.average(squared_bias - variance[narrow] / 4, weights=h2 + 1e-9) > 0:
+            return np.ones(len(h2), bool)
         spread = np.sqrt(np.maximum(variance[1:-1] - variance[-1], 1e-12))
-        detail = np.any(np.abs(h2[1:-1] - h2[-1]) > _DETAIL_Z * spread, axis=0)
+        detail = np.any(np.abs(ladder[1:-1] - ladder[-1]) > _DETAIL_Z * spread, axis=0)
         for _ in range(_DETAIL_REACH):
             detail = self.graph.grow(detail)
         return detail
@@ -115,7 +128,7 @@ class Pooling:
         narrow = max(min(self.chosen - 1, int(np.sum(typical > _NARROW * typical[0]))), 0)
         centre, error = self._ladder[narrow, :, 0], np.maximum(self.errors[narrow], 1e-12)
         margin = special.stdtrit(_NOISE_MAPS, 0.975) * error
-        own_lower, own_upper = np.where(self._near_detail(), self.study.curves().interval(), maps["h2"])
+        own_lower, own_upper = np.where(self._blurred(narrow, maps["h2"]), self.study.curves().interval(), maps["h2"])
         return maps | {
             "se": self.errors[self._own_width],
             "h2_lower": np.clip(np.min([centre - margin, own_lower, maps["h2"]], axis=0), 0, 1),

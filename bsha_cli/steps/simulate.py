@@ -10,7 +10,6 @@ from bsha_cli.arrays import Array
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.folders import folder_output
 from bsha_cli.formats.grids import VolumeGrid
-from bsha_cli.formats.grm import square_of
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.tables import write_tsv
 from bsha_cli.formats.writers import write_map
@@ -19,7 +18,6 @@ from bsha_cli.progress import log, track
 from bsha_cli.settings import Runtime, SimulateSettings
 from bsha_cli.simulate import anatomy, twins, unrelated
 from bsha_cli.simulate.truth import Truth, true_map
-from bsha_cli.stats.genetics.grm import GrmBand
 from bsha_cli.stats.streams import Stream, stream
 from bsha_cli.steps.job import Job
 
@@ -101,17 +99,14 @@ def _write_genotypes(
     folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
 ) -> Array:
     """Returns (N, V) traits of variance 1 with the heritability of `truth` under these genotypes' GRM."""
-    band = GrmBand.empty(range(len(ids)))
+    seed = rng.integers(2**63)
 
-    def counted(calls: Array) -> Array:
-        called = calls >= 0
-        band.add((calls, np.sum(calls * called, axis=1) / np.maximum(2 * called.sum(axis=1), 1)))
-        return calls
+    def calls() -> Iterator[Array]:  # drawn twice, as that is cheaper than holding them
+        return unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, np.random.default_rng(seed))
 
-    blocks: Iterator[Array] = unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, rng)
-    write_bed(folder / "genotypes", ids, imap(counted, blocks))
+    write_bed(folder / "genotypes", ids, calls())
     with wide_blas():
-        eigenvalues, basis = np.linalg.eigh(square_of(band.triangle()[0], np.arange(len(ids))).astype(float))
+        eigenvalues, basis = np.linalg.eigh(unrelated.grm_of(calls(), len(ids)))
         return basis.astype(np.float32) @ unrelated.rotated_values(truth, eigenvalues, settings.fwhm, rng)
 
 

@@ -10,10 +10,12 @@ from typing import Self
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.stats.kernels import find_root, inline, kernel, log32, random_words, unit_float
+from bsha_cli.stats.kernels import find_root, kernel, log32, random_words, unit_float
 from bsha_cli.stats.spatial.graph import Graph
 
 _TILE = 1024
+_LOG_PER_BIT = np.float32(math.log(2) / 2**23)
+_LOG_OFFSET = np.float32(127 * math.log(2) + 1e-3)
 
 
 def new_seed(rng: np.random.Generator) -> int:
@@ -76,19 +78,13 @@ class Spins:
         return float(np.sum(np.log1p(rare) + odds * rare / (1 + rare)))
 
 
-@inline
-def _flip(on: Array, count: Array, neighbours: Array, node: int) -> None:
-    change = np.float32(1 - 2 * np.int32(on[node]))
-    on[node] ^= 1
-    for k in range(neighbours.shape[1]):
-        count[neighbours[node, k]] += change
-
-
 @kernel
 def _assign(on: Array, count: Array, neighbours: Array, wanted: Array) -> None:
     for node in range(len(on)):
         if on[node] != wanted[node]:
-            _flip(on, count, neighbours, np.uint32(node))
+            for k in range(neighbours.shape[1]):
+                count[neighbours[node, k]] += np.float32(wanted[node]) - np.float32(on[node])
+            on[node] = wanted[node]
 
 
 @kernel
@@ -102,26 +98,43 @@ def _sweep(
     backwards: bool,
     seed: int,
 ) -> None:
-    """A node is on if logistic noise falls below its log odds. Few nodes change, so only those cost."""
+    """A node flips if logistic noise falls below minus the log odds of its present state.
+
+    Few do. So a vectorised bound first marks the nodes that might, a flip marks its neighbours too, and only
+    marked nodes take the exact test. The result is that of testing every node in turn.
+    """
     words = np.empty(_TILE // 2, np.uint64)
     bits = words.view(np.uint32)
-    hurdle = np.empty(_TILE, np.float32)
+    eights = np.zeros(len(on) // 8 + 1, np.uint64)
+    marked = eights.view(np.uint8)
     tiles = (len(on) + _TILE - 1) // _TILE
-    counter = 0
-    for _ in range(sweeps):
-        for tile in range(tiles):
-            first = (tiles - 1 - tile if backwards else tile) * _TILE
-            own = odds[first : first + _TILE]
-            random_words(seed, counter, words[: (len(own) + 1) // 2])
-            counter += len(words)
-            for i in range(len(own)):
-                u = unit_float(bits[i])
-                hurdle[i] = log32(u / (np.float32(1) - u)) - own[i]
-            for step in range(len(own)):
-                i = np.uint32(len(own) - 1 - step if backwards else step)
-                node = np.uint32(first + i)
-                if (hurdle[i] < coupling * count[node]) != on[node]:
-                    _flip(on, count, neighbours, node)
+    for turn in range(sweeps * tiles):
+        first = _TILE * (tiles - 1 - turn % tiles if backwards else turn % tiles)
+        size = min(_TILE, len(on) - first)
+        random_words(seed, turn * len(words), words[: (size + 1) // 2])
+        for i in range(np.uint64(size)):
+            node = np.uint64(first) + i
+            # A float's bits, read as an integer, are nearly its logarithm and never above it.
+            least = np.float32(np.float32(unit_float(bits[i])).view(np.int32)) * _LOG_PER_BIT - _LOG_OFFSET
+            log_odds = odds[node] + coupling * count[node]
+            marked[node] = least < (-log_odds if on[node] else log_odds)
+        groups = (size + 7) // 8
+        for step in range(groups):
+            group = groups - 1 - step if backwards else step
+            if not eights[np.uint64(first // 8 + group)]:
+                continue
+            for place in range(8):
+                i = np.uint64(8 * group + (7 - place if backwards else place))
+                node = np.uint64(first) + i
+                if marked[node] and i < size:
+                    u, log_odds = unit_float(bits[i]), odds[node] + coupling * count[node]
+                    if log32(u / (np.float32(1) - u)) < (-log_odds if on[node] else log_odds):
+                        change = np.float32(1 - 2 * np.int32(on[node]))
+                        on[node] ^= 1
+                        for k in range(neighbours.shape[1]):
+                            other = neighbours[node, k]
+                            count[other] += change
+                            marked[other] = 1
 
 
 @kernel

@@ -147,13 +147,19 @@ def _label(
 @kernel
 def _sum_members(log_table: Array, active: Array, labels: Array, counts: Array, sums: Array) -> None:
     """Count each component's active members, and add up their rows unless it is crowded."""
+    uncounted = 0
+    for v in range(len(active)):
+        uncounted += active[v]
+    for k in range(len(counts)):
+        count = np.int32(0)
+        for v in range(len(labels) if uncounted else 0):
+            count = np.int32(count + ((labels[v] == np.uint16(k)) & active[v]))
+        counts[k] = count
+        uncounted -= count
     for v in range(len(labels)):
-        if active[v]:
-            k = labels[v]
-            counts[k] += 1
-            if counts[k] < _CROWDED:
-                for g in range(log_table.shape[1]):
-                    sums[k, g] += log_table[v, g]
+        if active[v] & (counts[labels[v]] < _CROWDED):
+            for g in range(log_table.shape[1]):
+                sums[labels[v], g] += log_table[v, g]
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.arrays import Array, blocks
 from bsha_cli.settings import SamplerSettings
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.sampler.ising import Ising
@@ -65,13 +65,13 @@ class Model:
     @classmethod
     def of(cls, evidence: Evidence, weight: float, support: Support, settings: SamplerSettings) -> Self:
         log_table = evidence.table[support.voxels]
-        log_table *= np.float32(weight)
-        table = np.ascontiguousarray(log_table.T)
-        peak = table.max(axis=0)
-        table -= peak
-        log_table -= peak[:, None]
-        np.maximum(log_table, np.float32(-FLOOR), out=log_table)
-        np.exp(np.maximum(table, np.float32(-FLOOR), out=table), out=table)
+        table, peak = np.empty(log_table.shape[::-1], np.float32), np.empty(len(log_table), np.float32)
+        for block in blocks(len(peak), 2048):  # pieces that stay in the cache
+            piece = log_table[block]
+            piece *= np.float32(weight)
+            peak[block] = np.ascontiguousarray(piece.T).max(axis=0)
+            piece -= peak[block, None]
+            table[:, block] = np.exp(np.maximum(piece, np.float32(-FLOOR), out=piece)).T
         unit = None if evidence.unit is None else evidence.unit[support.voxels]
         base = np.maximum(evidence.base, 1e-300)
         level, levels = evidence.level, evidence.levels

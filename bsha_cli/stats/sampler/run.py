@@ -93,7 +93,7 @@ class Sampler:
         progress.advance(first * SWEEPS)
         burn_in = -(-self.settings.burn_in // SWEEPS)
         # The pilot's mixture is held at first, so that the indicators forget their start before they shape it.
-        held = min(burn_in // 8, 25)
+        held = min(burn_in // 8, 12)
         for done in range(first, burn_in + (self.settings.iterations - self.settings.burn_in) // SWEEPS):
             stop_if_cancelled()
             phase = done % _ROUNDS_BETWEEN_LARGE_MOVES

@@ -13,7 +13,7 @@ from bsha_cli.parallel import pmap
 from bsha_cli.progress import Progress
 from bsha_cli.stats.permutation import null_maps
 from bsha_cli.stats.spatial.graph import Graph
-from bsha_cli.stats.spatial.tfce import tfce
+from bsha_cli.stats.spatial.tfce import max_tfce, tfce
 from bsha_cli.stats.study import Study
 
 LEVEL = 0.05
@@ -43,7 +43,7 @@ def screen_test(study: Study, graph: Graph, permutations: int, seed: int) -> Scr
     maxima = np.empty(0)
     with Progress("Screen", permutations) as progress:
         for maps in null_maps(study, seed, permutations, size=40):
-            maxima = np.append(maxima, pmap(lambda z: tfce(z, graph).max(), maps))
+            maxima = np.append(maxima, pmap(lambda z: max_tfce(z, graph), maps))
             progress.advance(len(maps))
             if (beaten := int(np.sum(maxima >= best))) > allowed:
                 break

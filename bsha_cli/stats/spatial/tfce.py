@@ -15,49 +15,78 @@ _HEIGHT_SUMS = np.cumsum((np.arange(_LEVELS) * STEP) ** 2 * STEP)
 
 def tfce(z: Array, graph: Graph) -> Array:
     """Σ √(size of the voxel's cluster at t) · t² · STEP, over thresholds t = STEP, 2 STEP, … up to its z."""
-    level = np.clip(z * np.float32(1 / STEP), 0, _LEVELS - 1).astype(np.uint16)
-    # NumPy sorts 16-bit keys by radix, and a stable sort keeps each level in memory order.
-    above = np.flatnonzero(level)
-    order = above[np.argsort(~level[above], kind="stable")].astype(np.uint32)
+    voxels, values = _enhanced(z, graph)
     enhanced = np.zeros(len(z))
-    _enhance(order, level, graph.neighbours, _HEIGHT_SUMS, enhanced)
+    enhanced[voxels] = values
     return enhanced
 
 
+def max_tfce(z: Array, graph: Graph) -> float:
+    return float(_enhanced(z, graph)[1].max(initial=0))
+
+
+def _enhanced(z: Array, graph: Graph) -> tuple[Array, Array]:
+    """The voxels above the first threshold, the highest first, and their scores."""
+    level = np.clip(z * np.float32(1 / STEP), 0, _LEVELS - 1).astype(np.uint16)
+    above = np.flatnonzero(level > 0)
+    count, width = len(above), graph.neighbours.shape[1]
+    ends, rank = np.zeros(_LEVELS, np.uint32), np.full(len(z) + 1, count, np.uint32)
+    voxels, higher = np.empty(count, np.uint32), np.empty((count, width + 2), np.uint32)
+    _rank(above, level, graph.neighbours, ends, rank, voxels, higher)
+    values = np.empty(count)
+    _join(higher, ends, _HEIGHT_SUMS, np.empty(count, np.uint32), np.empty(count, np.int32), values)
+    return voxels, values
+
+
 @kernel
-def _enhance(order: Array, level: Array, neighbours: Array, height_sums: Array, value: Array) -> None:
+def _rank(
+    above: Array, level: Array, neighbours: Array, ends: Array, rank: Array, voxels: Array, higher: Array
+) -> None:
+    """Sort by counting, and list for each rank how many of its neighbours come before it, and their ranks.
+
+    This pass goes through memory in order, which spares `_join` from waiting on the neighbour table.
+    """
+    for voxel in above:
+        ends[level[voxel] - 1] += 1
+    for height in range(len(ends) - 2, -1, -1):
+        ends[height] += ends[height + 1]
+    for place in range(len(above)):
+        voxel = np.uint32(above[place])
+        rank[voxel] = ends[level[voxel]]
+        ends[level[voxel]] += 1
+    for place in range(len(above)):
+        voxel = np.uint32(above[place])
+        own, count = rank[voxel], np.uint64(0)
+        for k in range(neighbours.shape[1]):
+            other = rank[neighbours[voxel, k]]
+            higher[own, count + np.uint64(1)] = other
+            count += np.uint64(other < own)
+        higher[own, 0], voxels[own] = count, voxel
+
+
+@kernel
+def _join(higher: Array, ends: Array, height_sums: Array, parent: Array, size: Array, value: Array) -> None:
     """Add voxels from the highest down, joining clusters by union-find.
 
-    A root's `value` is what it would end with if its cluster grew no more. A root that is absorbed keeps
-    its difference from its absorber, and the differences are added back, last join first.
+    A root's `value` is what it would end with if its cluster grew no more. One that is absorbed keeps its
+    difference from its absorber, which always ranks before it, and the differences are added back at the end.
     """
-    absent = np.uint32(len(level))
-    parent = np.empty(len(level) + 1, np.uint32)
-    parent[:] = absent
-    size = np.empty(len(level), np.int32)
-    joins = np.empty((len(order), 2), np.uint32)
-    found = np.empty(neighbours.shape[1] + 1, np.uint32)
-    joined = 0
-    for voxel in order:
-        below = height_sums[level[voxel]]
-        count = np.uint32(0)
-        for k in range(neighbours.shape[1]):
-            found[count] = parent[neighbours[voxel, k]]
-            count += np.uint32(found[count] != absent)
-        parent[voxel], size[voxel], value[voxel] = voxel, 1, below
-        root = voxel
-        for k in range(count):
-            other = find_root(parent, found[k])
-            if other == root:
-                continue
-            if size[other] >= size[root]:
-                root, other = other, root
-            earned = value[root] - math.sqrt(size[root]) * below
-            value[other] -= math.sqrt(size[other]) * below + earned
-            size[root] += size[other]
-            value[root] = earned + math.sqrt(size[root]) * below
-            parent[other] = root
-            joins[joined, 0], joins[joined, 1] = other, root
-            joined += 1
-    for j in range(joined - 1, -1, -1):
-        value[joins[j, 0]] += value[joins[j, 1]]
+    height = len(ends) - 1
+    for own in range(np.uint32(len(parent))):
+        while own >= ends[height]:
+            height -= 1
+        below = height_sums[height]
+        root = parent[own] = np.uint32(own)
+        members, earned = 1, 0.0
+        for k in range(1, higher[own, 0] + 1):
+            other = find_root(parent, higher[own, k])
+            if other != root:
+                theirs = value[other] - math.sqrt(size[other]) * below
+                first, last = min(root, other), max(root, other)
+                value[last] = earned - theirs if other < root else theirs - earned
+                parent[last] = higher[last, 1] = first  # its list is spent, and now records its absorber
+                root, members, earned = first, members + size[other], theirs if other < root else earned
+        size[root], value[root] = members, earned + math.sqrt(members) * below
+    for own in range(np.uint32(len(parent))):
+        if parent[own] != own:
+            value[own] += value[higher[own, 1]]

@@ -11,11 +11,10 @@ import numpy as np
 
 from bsha_cli.arrays import Array
 from bsha_cli.stats.evidence import INTERVAL_DROP
-from bsha_cli.stats.kernels import helper, inline, kernel
+from bsha_cli.stats.kernels import helper, kernel
 
 _TOP = 12.0
 _LEAST_E = 1e-7  # identical twins with identical values would otherwise have no variance
-_DELTA = 1e-4
 
 
 class Shapes(NamedTuple):
@@ -37,15 +36,16 @@ class _Problem(NamedTuple):
     prior_mean: float
     prior_precision: float  # 0 for plain REML
     floor: float  # of x
+    delta: float  # of the finite differences
 
 
 def _problem(shapes: Shapes, prior_mean: float = 0.0, prior_precision: float = 0.0) -> _Problem:
     classes, covariates, _ = shapes.cross.shape
     side = max(int(shapes.sizes[:, 0].max()), covariates + 1)
     terms = np.empty((classes, covariates + 1))
-    floor = -math.inf if prior_precision else 0.0
+    floor, delta = (-math.inf, 2e-3) if prior_precision else (0.0, 1e-4)
     return _Problem(
-        shapes, terms, np.empty(classes), np.empty((side, side)), prior_mean, prior_precision, floor
+        shapes, terms, np.empty(classes), np.empty((side, side)), prior_mean, prior_precision, floor, delta
     )
 
 
@@ -228,13 +228,13 @@ def _differences(problem: _Problem, x: Array, free: Array, value: float, moving:
     """Fill `system` for the coordinates that are not pressed against a bound; lists them, and returns how many."""
     slope, ahead, size = np.empty(4), np.empty(4), 0
     for k in free:
-        up, down = _nudged(problem, x, k, k, _DELTA), _nudged(problem, x, k, k, -_DELTA)
+        up, down = _nudged(problem, x, k, k, problem.delta), _nudged(problem, x, k, k, -problem.delta)
         if (x[k] <= problem.floor and up <= down) or (x[k] >= _TOP and up >= down):
             continue
-        moving[size], slope[size], ahead[size] = k, (up - down) / (2 * _DELTA), up
-        system[size, size] = (2 * value - up - down) / _DELTA**2
+        moving[size], slope[size], ahead[size] = k, (up - down) / (2 * problem.delta), up
+        system[size, size] = (2 * value - up - down) / problem.delta**2
         for j in range(size):
-            system[size, j] = (up + ahead[j] - _nudged(problem, x, k, moving[j], _DELTA) - value) / _DELTA**2
+            system[size, j] = (up + ahead[j] - _nudged(problem, x, k, moving[j], problem.delta) - value) / problem.delta**2
         size += 1
     for j in range(size):
         system[size, j] = slope[j]
@@ -274,7 +274,7 @@ def _climb(problem: _Problem, x: Array, free: Array, tolerance: float) -> bool:
     return False
 
 
-@inline
+@helper
 def _take_up(problem: _Problem, terms: Array) -> None:
     for p in range(terms.shape[0]):
         for j in range(terms.shape[1]):

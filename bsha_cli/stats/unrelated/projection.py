@@ -9,6 +9,7 @@ from bsha_cli.parallel import wide_blas
 # From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
 LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
 _MOST_ANCESTRY_COMPONENTS = 40
+_LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones would
 
 
 def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
@@ -41,7 +42,7 @@ def ancestry_components(eigenvalues: Array) -> int:
         bulk = eigenvalues[: len(eigenvalues) - count - 1]
         mean, ratio = bulk.mean(), bulk.std() / bulk.mean()
         stray = mean * ratio * (1 + ratio) ** (4 / 3) / len(bulk) ** (2 / 3)
-        if eigenvalues[-1 - count] <= mean * (1 + ratio) ** 2 + 3 * stray:
+        if eigenvalues[-1 - count] <= mean * (1 + _LINKAGE * ratio * (2 + ratio)) + 3 * stray:
             break
         count += 1
     return count

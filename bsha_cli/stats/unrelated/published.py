@@ -19,6 +19,7 @@ from bsha_cli.stats.study import fill_by_blocks
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 
 _DEPTH = 12.0  # the integral stops where its integrand has fallen by so many nats
+_REACH = 9.0  # of log(σ² / η²); beyond it, h² is as good as 0 or 1
 _NO_MASS = np.empty((0, 0), np.float32)
 
 
@@ -36,10 +37,11 @@ class PublishedEvidence:
 
     @cached_property
     def _likelihood(self) -> tuple[Array, Array]:
-        """Q (V, H) in the data's units, and the log determinants (H,)."""
-        variance = 1 + np.outer(self.study.eigenvalues - 1, self.h2)
-        q = self.study.weighted_squares(1 / variance) * self.variances[:, None].astype(np.float64)
-        return q, np.log(variance).sum(axis=0)
+        """Q (V, R) for a variance of 1, and the log determinants (R,), at even steps of log(σ² / η²)."""
+        steps = min(math.ceil(2 * _REACH / min(0.1, self.study.standard_error / 2)), 600)
+        h2 = np.append(special.expit(np.linspace(_REACH, -_REACH, steps + 1)[:-1]), 0)
+        variance = 1 + np.outer(self.study.eigenvalues - 1, h2)
+        return self.study.weighted_squares(1 / variance), np.log(variance).sum(axis=0)
 
     @cached_property
     def _eta2(self) -> tuple[Array, Array]:
@@ -56,7 +58,7 @@ class PublishedEvidence:
         q, log_determinant = self._likelihood
         out = np.zeros((len(q[block]), width), np.float32)
         prior = (float(len(self.study.eigenvalues)), self.settings.a1, self.settings.b1)
-        _integrate(q[block], log_determinant, self._eta2[0], prior, mass, out)
+        _integrate(q[block] * self.variances[block, None].astype(float), log_determinant, self._eta2[0], prior, mass, out)
         return out
 
     @cached_property
@@ -79,7 +81,7 @@ def _integrand(q: Array, log_det: Array, eta2: float, prior: tuple[float, float,
     m, shape, scale = prior
     sigma2 = math.exp(x)
     total = eta2 + sigma2
-    place = eta2 / total * (len(q) - 1)
+    place = min(max((x - math.log(eta2)) / (2 * _REACH) + 0.5, 0.0), 1.0) * (len(q) - 1)
     i = min(int(place), len(q) - 2)
     part = place - i
     misfit = (q[i] + part * (q[i + 1] - q[i])) / total + log_det[i] + part * (log_det[i + 1] - log_det[i])
@@ -117,11 +119,11 @@ def _integrate(
     With no `mass`, `out` gets the log evidence of each point. Otherwise each point's mass is spread over h².
     """
     m, shape, scale = prior
-    spread = np.empty(q.shape[1])
+    spread = np.empty(out.shape[1])
     for v in range(len(q)):
         row = q[v]
-        null = math.lgamma(shape + m / 2) - (shape + m / 2) * math.log(scale + row[0] / 2)
-        x = math.log((scale + row[0] / 2) / (shape + m / 2))
+        null = math.lgamma(shape + m / 2) - (shape + m / 2) * math.log(scale + row[-1] / 2)
+        x = math.log((scale + row[-1] / 2) / (shape + m / 2))
         for g in range(len(points)):
             if len(mass) and mass[v, g] < 1e-7:
                 continue

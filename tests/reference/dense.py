@@ -1,0 +1,56 @@
+"""Likelihoods, GRMs and TFCE written the slow and obvious way."""
+
+import numpy as np
+from scipy import ndimage, optimize
+
+
+def restricted_loglik(y, x, covariance, variance=None):
+    """At the given total variance, or else the best one."""
+    inverse = np.linalg.inv(covariance)
+    cross = x.T @ inverse @ x
+    residual = y - x @ np.linalg.solve(cross, x.T @ inverse @ y)
+    squares, freedom = residual @ inverse @ residual, len(y) - x.shape[1]
+    variance = variance or squares / freedom
+    determinants = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(cross)[1]
+    return -(determinants + freedom * np.log(variance) + squares / variance) / 2
+
+
+def reml(y, x, kernels, fixed=None):
+    """The best shares of `kernels`, the rest being noise, and their log likelihood. `fixed` pins the first."""
+
+    def loss(shares):
+        covariance = np.tensordot(shares, kernels, 1) + max(1 - shares.sum(), 1e-7) * np.eye(len(y))
+        return -restricted_loglik(y, x, covariance)
+
+    bounds = [(0, 1) if fixed is None else (fixed, fixed)] + [(0, 1)] * (len(kernels) - 1)
+    room = {"type": "ineq", "fun": lambda shares: 1 - 1e-6 - shares.sum()}
+    starts = [np.full(len(kernels), 0.02), np.full(len(kernels), 0.8 / len(kernels)), 0.99 * np.eye(len(kernels))[0]]
+    fits = [
+        optimize.minimize(loss, start, method="SLSQP", bounds=bounds, constraints=room, tol=1e-12)
+        for start in starts
+    ]
+    best = min(fits, key=lambda fit: fit.fun)
+    return best.x, -best.fun
+
+
+def family_kernels(pedigree):
+    """Kinship, the family's environment and the twins' own, for a pedigree of full siblings."""
+    family, birth, clone = (np.equal.outer(x, x).astype(float) for x in (pedigree.family, pedigree.birth, pedigree.clone))
+    return np.array([(family + clone) / 2, family, birth])
+
+
+def plink_grm(calls):
+    """From (SNPs, people) calls with negative ones missing: the GRM, and each pair's count of SNPs."""
+    called = calls >= 0
+    p = (np.sum(calls * called, axis=1) / (2 * called.sum(axis=1)))[:, None]
+    scores = called * (calls - 2 * p) / np.sqrt(2 * p * (1 - p))
+    counts = called.T.astype(float) @ called
+    return scores.T @ scores / counts, counts
+
+
+def tfce(volume, step=0.1):
+    enhanced = np.zeros(volume.shape)
+    for level in range(1, int(volume.max() / step) + 1):
+        labels, _ = ndimage.label(volume >= level * step)
+        enhanced += (labels > 0) * np.sqrt(np.bincount(labels.ravel()))[labels] * (level * step) ** 2 * step
+    return enhanced

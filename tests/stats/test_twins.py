@@ -1,0 +1,167 @@
+"""The twin estimators against dense matrices and listed pairs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from bsha_cli.simulate.twins import family_values, twin_pedigree, twin_study
+from bsha_cli.stats.permutation import generators
+from bsha_cli.stats.twins import reml
+from bsha_cli.stats.twins.correlations import check_siblings, pair_sums
+from bsha_cli.stats.twins.labels import TwinLabels
+from bsha_cli.stats.twins.summaries import ImageSummaries
+from tests.reference import dense
+
+PRIOR = (-32.0, 256.0)
+EVERY = slice(None)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """Twins with up to two siblings, a set of triplets and singletons, in no order, with covariates."""
+    rng, pedigree = np.random.default_rng(0), twin_pedigree(10, 10, siblings=26, singletons=4)
+    pedigree.birth[40] = pedigree.birth[0]
+    pedigree = pedigree[rng.permutation(len(pedigree))]
+    shares = rng.dirichlet([1, 0.7, 0.3, 1], 16).T
+    covariates = rng.normal(size=(len(pedigree), 2))
+    y = family_values(pedigree, np.ones(16, bool), tuple(shares[:3]), 0, rng) + covariates[:, :1] + 3
+    return twin_study(y, pedigree, covariates), y, np.column_stack([np.ones(len(y)), covariates])
+
+
+MODELS = pytest.mark.parametrize(
+    ("model", "components"), [({"shared_environment": False}, 1), ({}, 2), ({"twin_share": 0.5}, 3)], ids=["AE", "ACE", "ACTE"]
+)
+
+
+@MODELS
+def test_reml_matches_a_dense_reml(problem, model, components):
+    study, y, x = problem
+    maps, kernels = replace(study, **model).estimate(EVERY, "reml", PRIOR), dense.family_kernels(study.pedigree)[:components]
+    for trait, values in enumerate(y.T):
+        shares, best = dense.reml(values, x, kernels)
+        assert [maps["h2"][trait], maps["c2"][trait]] == pytest.approx([shares[0], shares[1:].sum()], abs=2e-4)
+        assert maps["lrt"][trait] == pytest.approx(2 * (best - dense.reml(values, x, kernels, fixed=0)[1]), abs=1e-3)
+        for end in (maps["h2_lower"][trait], maps["h2_upper"][trait]):
+            fall = best - dense.reml(values, x, kernels, fixed=min(end, 0.9999))[1]
+            assert fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
+
+
+@MODELS
+def test_nnls_matches_lawson_and_hanson_on_listed_pairs(problem, model, components):
+    study, y, _ = problem
+    y = y - y.mean(axis=0)
+    maps = replace(twin_study(y, study.pedigree), **model).estimate(EVERY, "nnls", PRIOR)
+    i, j = np.triu_indices(len(y), 1)
+    design = np.column_stack([*(2 - 2 * k[i, j] for k in dense.family_kernels(study.pedigree)[:components]), np.full(len(i), 2)])
+    fits = np.array([optimize.nnls(design, (values[i] - values[j]) ** 2)[0] for values in y.T])
+    inside = fits[:, -1] > 0  # APACE's models always hold E
+    assert inside.sum() > 10
+    assert maps["h2"][inside] == pytest.approx((fits[:, 0] / fits.sum(axis=1))[inside], abs=1e-8)
+
+
+def test_bayes_reml_is_the_mode_under_its_prior(problem):
+    study, _, x = problem
+    prior, kernels = (-2.0, 4.0), [*dense.family_kernels(study.pedigree)[:2], np.eye(len(x))]
+    maps = study.estimate(EVERY, "bayes-reml", prior)
+    for trait, values in enumerate(study.values[:6]):
+
+        def loss(logs, values=values):
+            return np.sum((logs + 2) ** 2) / 8 - dense.restricted_loglik(values, x, np.tensordot(np.exp(logs), kernels, 1), 1)
+
+        components = np.exp(optimize.minimize(loss, np.zeros(3)).x)
+        assert maps["h2"][trait] == pytest.approx(components[0] / components.sum(), abs=1e-3)
+
+
+def test_falconer_is_twice_the_difference_of_correlations():
+    pedigree = twin_pedigree(3000, 3000)
+    y = family_values(pedigree, np.ones(1, bool), (0.4, 0.3, 0.0), 0, np.random.default_rng(0))
+    r_mz, r_dz = (np.corrcoef(half.reshape(-1, 2).T)[0, 1] for half in np.split(y, 2))
+    maps = twin_study(y, pedigree).estimate(EVERY, "falconer", PRIOR)
+    assert [maps["h2"][0], maps["c2"][0]] == pytest.approx([2 * (r_mz - r_dz), 2 * r_dz - r_mz], abs=2e-3)
+
+
+@pytest.mark.parametrize("method", ["reml", "nnls", "falconer", "bayes-reml"])
+def test_identical_twins_with_identical_values_give_a_finite_answer(method):
+    pedigree = twin_pedigree(30, 30)
+    y = family_values(pedigree, np.ones(20, bool), (1.0, 0.0, 0.0), 0, np.random.default_rng(0))
+    maps = twin_study(y.astype(float), pedigree).estimate(EVERY, method, PRIOR)
+    assert all(np.isfinite(values).all() for values in maps.values())
+    assert maps["e2"].max() < 1e-3 or method == "nnls"
+
+
+def test_an_unconverged_voxel_is_never_a_result(problem, monkeypatch):
+    maximise = reml.maximise
+
+    def failing(shapes, terms, *rest):
+        shares, loglik = maximise(shapes, terms, *rest)
+        return shares, np.where(np.arange(len(terms)) == 0, np.nan, loglik)
+
+    monkeypatch.setattr(reml, "maximise", failing)
+    for values in problem[0].estimate(EVERY, "reml", PRIOR).values():
+        assert np.isnan(values[0]) and np.isfinite(values[1:]).all()
+
+
+@pytest.mark.parametrize("own", [0, 0.2])
+def test_an_environment_of_twins_alone_is_found_and_kept_out_of_h2(own):
+    pedigree = twin_pedigree(300, 300, siblings=600)
+    study = twin_study(family_values(pedigree, np.ones(150, bool), (0.3, 0.2, own), 0, np.random.default_rng(1)), pedigree)
+    check = check_siblings(pair_sums(study.values, pedigree), pedigree)
+    assert (check.p < 0.05) == bool(own)
+    assert check.twin_share == pytest.approx(own / (0.2 + own), abs=0.05)
+    if own:
+        assert study.reml_h2().mean() > 0.5
+        assert replace(study, twin_share=check.twin_share).reml_h2().mean() == pytest.approx(0.3, abs=0.03)
+
+
+def test_only_same_sex_twin_pairs_are_shuffled():
+    pedigree = twin_pedigree(4, 6, siblings=5)
+    pedigree.sex[:20] = [1, 1, 1, 1, 2, 2, 2, 2, 1, 1, 1, 1, 2, 2, 2, 2, 1, 2, 2, 1]
+    labels = TwinLabels.of(pedigree)
+    assert labels.first.tolist() == list(range(0, 16, 2))
+    shuffled = labels.shuffled(generators(1, range(30)))
+    assert len(np.unique(shuffled, axis=0)) > 10
+    assert np.all(shuffled[:, pedigree.sex[labels.first] == 1].sum(axis=1) == 2)
+
+
+def test_scores_are_standard_under_shuffling(problem):
+    scores = problem[0].scores(generators(1, range(4000)))
+    assert scores.mean(axis=0) == pytest.approx(0, abs=0.06)
+    assert scores.std(axis=0) == pytest.approx(1, abs=0.04)
+
+
+def test_summaries_are_those_of_the_relabelled_or_resampled_study():
+    pedigree, rng = twin_pedigree(15, 20, siblings=8, singletons=4), np.random.default_rng(2)
+    study = twin_study(family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng), pedigree)
+    variances = rng.uniform(1, 3, 101)
+
+    def summaries(other):
+        h2, pairs = other.estimate(EVERY, "nnls", PRIOR)["h2"], other.pedigree.pairs
+        r = np.corrcoef(study.values.T * np.sqrt(variances))[pairs.first, pairs.second]
+        median, upper = np.quantile(h2, [0.5, 0.75], method="hazen")
+        tops = [h2[h2 > cut + 1e-7].mean() for cut in (median, upper)]
+        return [h2.mean(), np.average(h2, weights=variances), median, upper, *tops, r[pairs.mz].mean() - r[pairs.dz].mean()]
+
+    whole = ImageSummaries(study, variances)
+    clone = 1000 + np.arange(len(pedigree))
+    mz = study.labels.shuffled(generators(1, range(1)))[0] > 0
+    clone[study.labels.second[mz]] = clone[study.labels.first[mz]]
+    relabelled = replace(study, pedigree=replace(pedigree, clone=clone))
+    assert whole.shuffled([None])[0] == pytest.approx(summaries(study), abs=1e-5)
+    assert whole.shuffled(generators(1, range(1)))[0] == pytest.approx(summaries(relabelled), abs=1e-5)
+    fresh = [family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng) for _ in range(100)]
+    spread = np.std([ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
+    assert whole.resampled(generators(1, range(200)))[:, 0].std() == pytest.approx(spread, rel=0.35)
+
+
+def test_nothing_of_a_held_out_family_reaches_the_training_study(problem):
+    study, y, x = problem
+    training = study.hold_out(1)[0]
+    held_out = np.setdiff1d(np.arange(len(y)), training.columns)
+    assert not set(study.pedigree.family[held_out]) & set(training.pedigree.family)
+    spoilt = y.copy()
+    spoilt[held_out] += 5 * np.random.default_rng(0).normal(size=spoilt[held_out].shape)
+    other = twin_study(spoilt, study.pedigree, x[:, 1:]).hold_out(1)[0]
+    np.testing.assert_allclose(other.evidence().table, training.evidence().table, atol=1e-3)
+    np.testing.assert_allclose(other.moments(), training.moments(), atol=1e-6)

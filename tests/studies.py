@@ -1,0 +1,40 @@
+"""Simulated studies as arrays, for the tests of the statistics."""
+
+import numpy as np
+from scipy import stats
+
+from bsha_cli.settings import SamplerSettings, SimulateSettings
+from bsha_cli.simulate import twins, unrelated
+from bsha_cli.simulate.anatomy import cube
+from bsha_cli.simulate.truth import true_map
+from bsha_cli.stats.sampler.run import Sampler
+
+SHORT = SamplerSettings(iterations=1000, burn_in=400)
+
+
+def unrelated_study(seed, se=0.2, size=300, side=20, per_side=2, **truth):
+    rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
+    true = true_map(cube(side, per_side), settings, rng)
+    return unrelated.rotated_study(true, unrelated.spectrum(size, se), settings.fwhm, rng), true
+
+
+def twin_study(seed, pairs=(150, 90), side=20, per_side=2, heavy_tails=False, **truth):
+    rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
+    true, pedigree = true_map(cube(side, per_side), settings, rng), twins.twin_pedigree(*pairs)
+    values = twins.family_values(pedigree, true.labels > 0, (true.h2, settings.c2, 0.0), settings.fwhm, rng)
+    if heavy_tails:  # within each image, and from person to person
+        values = np.sinh(values) * np.exp(0.4 * rng.normal(size=(len(values), 1))).astype(np.float32)
+    return twins.twin_study(values, pedigree), true
+
+
+def sampled(study, truth, settings=SHORT):
+    return Sampler(study, truth.anatomy, settings).run()[1].maps
+
+
+def rmse(h2, truth):
+    return float(np.sqrt(np.mean((h2 - truth.h2) ** 2)))
+
+
+def most_rejections(studies, level=0.05):
+    """The count that a test at exactly `level` passes in one run of 200."""
+    return int(stats.binom.ppf(0.995, studies, level))
