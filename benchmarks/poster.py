@@ -18,7 +18,9 @@ PAIRS = (10, 30, 50)
 def one_setting(pairs, sixths, replicates):
     """For each method: the MSE of h², the share rejected at 5%, and how many fits did not converge."""
     pedigree, (a, c) = twin_pedigree(pairs, pairs), np.divide(sixths, 6)
-    values = family_values(pedigree, np.ones(replicates, bool), (a, c, 0.0), 0, np.random.default_rng([pairs, *sixths]))
+    values = family_values(
+        pedigree, np.ones(replicates, bool), (a, c, 0.0), 0, np.random.default_rng([pairs, *sixths])
+    )
     study, defaults, rows = twin_study(values.astype(float), pedigree), EstimateSettings(), []
     for method in METHODS:
         maps = study.estimate(slice(None), method, (defaults.prior_mean, defaults.prior_variance))
@@ -35,14 +37,38 @@ def main():
     null = np.array([a == 0 for a, _ in SIXTHS])
     rows = []
     for pairs, own in zip(PAIRS, found, strict=True):
-        print(f"{pairs}+{pairs} pairs: MSE, and the percentage rejected (false positives where A = 0, else power)\n")
+        print(
+            f"{pairs}+{pairs} pairs: MSE, and the percentage rejected (false positives where A = 0, else power)\n"
+        )
         cells = [[f"{mse:.4f}, {100 * rejected:.1f}" for mse, rejected, _ in setting] for setting in own]
-        print_table(["A, C, E in sixths", *METHODS], [[f"{a}, {c}, {6 - a - c}", *row] for (a, c), row in zip(SIXTHS, cells, strict=True)])
+        print_table(
+            ["A, C, E in sixths", *METHODS],
+            [[f"{a}, {c}, {6 - a - c}", *row] for (a, c), row in zip(SIXTHS, cells, strict=True)],
+        )
         for method, (mse, rejected, failed) in zip(METHODS, own.transpose(1, 2, 0), strict=True):
             versus = [np.sum(own[:, 0, 0] < mse), np.sum(own[~null, 0, 1] > rejected[~null])]
             rates = f"{100 * rejected[null].min():.1f} to {100 * rejected[null].max():.1f}"
-            rows.append([f"{pairs}+{pairs}", method, f"{mse.mean():.4f}", rates, f"{100 * rejected[~null].mean():.1f}", *(versus if method != "nnls" else ["", ""]), int(failed.sum())])
-    header = ["pairs", "method", "mean MSE", "false positives, %", "mean power, %", "NNLS has lower MSE, of 15", "NNLS has more power, of 10", "unconverged"]
+            rows.append(
+                [
+                    f"{pairs}+{pairs}",
+                    method,
+                    f"{mse.mean():.4f}",
+                    rates,
+                    f"{100 * rejected[~null].mean():.1f}",
+                    *(versus if method != "nnls" else ["", ""]),
+                    int(failed.sum()),
+                ]
+            )
+    header = [
+        "pairs",
+        "method",
+        "mean MSE",
+        "false positives, %",
+        "mean power, %",
+        "NNLS has lower MSE, of 15",
+        "NNLS has more power, of 10",
+        "unconverged",
+    ]
     print_table(header, rows)
 
 

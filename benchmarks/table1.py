@@ -61,8 +61,14 @@ def one_data_set(cell, number):
     truth = true_map(cube(), SimulateSettings(scenario=CELLS[cell][0], variance=CELLS[cell][1]), rng)
     study = unrelated.rotated_study(truth, eigenvalues(), 0, rng)
     reml = study.reml()
-    maps = {"GCTA": reml | {"logp": logp_of_lrt(reml["lrt"])}, "MEGHA": moments.megha(study), "MMHE": moments.mmhe(study)}
-    maps |= {name: Sampler(study, truth.anatomy, settings).run()[1].maps for name, settings in SAMPLERS.items()}
+    maps = {
+        "GCTA": reml | {"logp": logp_of_lrt(reml["lrt"])},
+        "MEGHA": moments.megha(study),
+        "MMHE": moments.mmhe(study),
+    }
+    maps |= {
+        name: Sampler(study, truth.anatomy, settings).run()[1].maps for name, settings in SAMPLERS.items()
+    }
     rows = []
     for name, own in maps.items():
         strength, threshold = (own["pip"], 0.5) if "pip" in own else (own["logp"], SIGNIFICANT)
@@ -78,12 +84,28 @@ def main():
     parser.add_argument("--data-sets", type=int, default=10, help="for each cell")
     count = parser.parse_args().data_sets
     found = np.array(in_processes(one_data_set, product(range(len(CELLS)), range(count))))
-    ours = dict(zip(PUBLISHED, found.reshape(len(CELLS), count, -1, 5).mean(axis=1).swapaxes(0, 1), strict=True))
+    ours = dict(
+        zip(PUBLISHED, found.reshape(len(CELLS), count, -1, 5).mean(axis=1).swapaxes(0, 1), strict=True)
+    )
     names = [f"{scenario} {variance}" for scenario, variance in CELLS]
     print(f"{count} data sets a cell. The paper's figures are in brackets.\n")
-    header = ["scenario", "RMSE", "sensitivity", "specificity", "coverage", "sensitivity at the paper's specificity"]
+    header = [
+        "scenario",
+        "RMSE",
+        "sensitivity",
+        "specificity",
+        "coverage",
+        "sensitivity at the paper's specificity",
+    ]
     rows = [
-        [name, f"{a[0]:.4f} ({p[0]:.3f})", f"{a[1]:.3f} ({p[1]:.3f})", f"{a[2]:.4f} ({p[2]:.3f})", f"{a[3]:.3f}", f"{a[4]:.3f}"]
+        [
+            name,
+            f"{a[0]:.4f} ({p[0]:.3f})",
+            f"{a[1]:.3f} ({p[1]:.3f})",
+            f"{a[2]:.4f} ({p[2]:.3f})",
+            f"{a[3]:.3f}",
+            f"{a[4]:.3f}",
+        ]
         for name, a, p in zip(names, ours["BSHA"], published("BSHA"), strict=True)
     ]
     print_table(header, rows)

@@ -19,6 +19,14 @@ class UsageError(BshaError):
     exit_code = 2
 
 
+def number_of(count: int, things: str) -> str:
+    """Such as "1,200 voxels" or "1 voxel"."""
+    one = {"people": "person", "vertices": "vertex", "families": "family"}.get(
+        things, things.removesuffix("s")
+    )
+    return f"{count:,} {one if count == 1 else things}"
+
+
 def some(names: Iterable[object], most: int = 5) -> str:
     """The first few of `names`, quoted, for a message."""
     listed = [repr(str(name)) for name in names]

@@ -10,7 +10,12 @@ from hypothesis import HealthCheck, settings
 from tests.commands import bsha
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -53,7 +58,9 @@ def simulated(factory, name, options):
 @pytest.fixture(scope="session")
 def study(tmp_path_factory):
     """A small study of unrelated people that has been run. Tests must not change it."""
-    return simulated(tmp_path_factory, "unrelated", "--people 200 --snps 900 --missing 0.01 --fwhm 1.5 --h2 0.8")
+    return simulated(
+        tmp_path_factory, "unrelated", "--people 200 --snps 900 --missing 0.01 --fwhm 1.5 --h2 0.8"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Label images, their tables of names, and the choice of regions."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -90,8 +91,10 @@ def read_labels(paths: Sequence[Path], table: Path | None) -> Labels:
     """An atlas by name, a label image, or the label files of two hemispheres."""
     if [str(path).lower() for path in paths] == [AAL90]:
         return _fetch_aal90()
-    halves = in_order([open_image(path) for path in paths])
+    halves = in_order([open_image(path, trust_sform=True) for path in paths])
     image = joined(halves)
+    if image.doubt:
+        log.warning(f"{image.source} {image.doubt}. Its sform is used; check the sides of its regions.")
     values, names = [], {}
     for half, side, shift in zip(halves, "LR", (0, _RIGHT_HEMISPHERE), strict=False):
         codes = _whole_numbers(half)
@@ -153,7 +156,8 @@ def _fetch_aal90() -> Labels:
 
     try:
         # nilearn's default is AAL3, whose labels 1 to 90 are other regions.
-        atlas = datasets.fetch_atlas_aal(version="SPM12", verbose=0)
+        with warnings.catch_warnings(action="ignore"):
+            atlas = datasets.fetch_atlas_aal(version="SPM12", verbose=0)
     except (OSError, ValueError) as error:
         folder = Path(datasets.get_data_dirs()[0], "aal_SPM12")
         raise InputError(
@@ -161,7 +165,7 @@ def _fetch_aal90() -> Labels:
             f"https://www.gin.cnrs.fr/AAL_files/aal_for_SPM12.tar.gz and unpack it into {folder}, so that it "
             "holds aal/atlas/AAL.nii and AAL.xml. Or give your own copy with --atlas FILE --regions 1-90."
         ) from None
-    image = open_image(Path(atlas.maps))
+    image = open_image(Path(atlas.maps), trust_sform=True)
     values = _whole_numbers(image)
     names = dict(zip(map(int, atlas.indices), atlas.labels, strict=True))
     return Labels.of("AAL-90", image.grid, np.where(values < _FIRST_CEREBELLAR_CODE, values, 0), names)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from xml.parsers.expat import ExpatError
@@ -39,6 +39,7 @@ class Image:
     count: int
     frames: Callable[[Array], Iterator[Array]]
     names: dict[int, str] = field(default_factory=dict)  # of label codes, where the file has them
+    doubt: str = ""  # why its left and right cannot be trusted
 
     def single(self, places: Array | None = None) -> Array:
         """The values of a file that must hold one frame."""
@@ -70,8 +71,21 @@ def side_of(path: Path, structure: str = "") -> str:
     return sides[0] if len(sides) == 1 else ""
 
 
-def open_image(path: Path) -> Image:
-    """Read a file's header. Only GIFTI's and FreeSurfer's label files, which have none, are read whole."""
+def open_image(path: Path, trust_sform: bool = False) -> Image:
+    """Read a file's header. Only GIFTI and FreeSurfer's labels, which have none, are read whole.
+
+    Some widely shipped atlases have a wrong qform, so they are read with `trust_sform`.
+    """
+    image = _open_any(path)
+    if image.doubt and not trust_sform:
+        raise InputError(
+            f"{path} {image.doubt}. Find which is true, and copy it over the other "
+            "(fslorient -copysform2qform or -copyqform2sform)."
+        )
+    return image
+
+
+def _open_any(path: Path) -> Image:
     with readable(path):
         if path.suffix == ".annot":
             return _open_annotation(path)
@@ -245,24 +259,16 @@ def _open_volume(path: Path) -> Image:
     stored.check_size(size, count)
     if count != max(shape[3:] + [1]):
         raise InputError(f"{path} has the shape {file.shape}: more than one value for each voxel and person.")
-    grid: Grid
+    frames = partial(stored.frames, size, count)
     if isinstance(file, nib.MGHImage) and size == max(shape[:3]):
-        grid = SurfaceGrid([size], [side_of(path)], "mgh")
-    else:
-        grid = VolumeGrid(np.array(shape[:3]), np.array(file.affine, float), _checked_space(file, path))
-    return Image(str(path), grid, count, lambda places: stored.frames(size, count, places))
-
-
-def _checked_space(file: Any, path: Path) -> int:
-    """NIfTI's code for the image's space, once it is clear which side is left."""
+        return Image(str(path), SurfaceGrid([size], [side_of(path)], "mgh"), count, frames)
     if not np.isfinite(file.affine).all() or np.linalg.det(file.affine) == 0:
         raise InputError(f"{path} has no usable voxel sizes or orientation in its header.")
-    if not isinstance(file.header, nib.Nifti1Header):
-        return 2
-    (qform, q_code), (sform, s_code) = file.header.get_qform(coded=True), file.header.get_sform(coded=True)
-    if q_code and s_code and np.linalg.det(qform) * np.linalg.det(sform) < 0:
-        raise InputError(
-            f"{path} has a qform and an sform that disagree on left and right. Find which is true, and copy "
-            "it over the other (fslorient -copysform2qform or -copyqform2sform)."
-        )
-    return int(s_code or q_code or 2)
+    code, doubt = 0, ""
+    if isinstance(header := file.header, nib.Nifti1Header):
+        (qform, q_code), (sform, s_code) = header.get_qform(coded=True), header.get_sform(coded=True)
+        code = s_code or q_code
+        if q_code and s_code and np.linalg.det(qform) * np.linalg.det(sform) < 0:
+            doubt = "has a qform and an sform that disagree on left and right"
+    grid = VolumeGrid(np.array(shape[:3]), np.array(file.affine, float), int(code or 2))
+    return Image(str(path), grid, count, frames, doubt=doubt)

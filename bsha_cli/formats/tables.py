@@ -182,8 +182,10 @@ def _assume_header(cells: Cells, id_column: str | None, values: int | None) -> t
         for place in range(len(first))
     ]
     ids = width - values if values is not None else min(width - 1, 2)
-    headed = any(a and b for a, b in list(zip(is_text, numeric, strict=True))[max(ids, 0) :])
-    if headed or ids > 2 or sum(map(bool, first)) < min(width, 2):
+    words = [text and (place >= ids or first[place].isalpha()) for place, text in enumerate(is_text)]
+    headed = width > 1 and any(word and number for word, number in zip(words, numeric, strict=True))
+    repetitive = 1 <= ids <= 2 and 2 * len({tuple(row[:ids]) for row in rest}) < len(rest)
+    if headed or repetitive or ids > 2 or sum(map(bool, first)) < min(width, 2):
         asked = f"no column {id_column!r}" if id_column else "no ID column that bsha knows"
         raise InputError(
             f"{path} has {asked}: it starts with {some(first)}. Name the column with --id-column."
@@ -214,9 +216,8 @@ def read_ids(path: Path, id_column: str | None = None) -> People:
     if _find_header(cells, id_column):
         return read_table(path, id_column).people
     rows = [row for row in cells.rows if not row[0].startswith("#")]
-    if all(not any(row[1:]) for row in rows):
-        return People.of([row[0] for row in rows], None, path)
-    return read_table(path, id_column).people
+    width = max((place + 1 for row in rows for place, cell in enumerate(row) if cell), default=1)
+    return read_table(path, id_column, values=max(width - 2, 0)).people
 
 
 def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

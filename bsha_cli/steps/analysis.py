@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from bsha_cli.arrays import Array, Rows
-from bsha_cli.errors import InputError
+from bsha_cli.errors import InputError, number_of
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import VolumeGrid
@@ -139,4 +139,4 @@ def write_result(job: Job, space: Space, maps: dict[str, Array], selected: Array
 
 def counted(selected: Array, space: Space) -> str:
     """Such as "12 of 3,000 voxels"."""
-    return f"{selected.sum():,} of {len(space):,} {space.unit}"
+    return f"{selected.sum():,} of {number_of(len(space), space.unit)}"

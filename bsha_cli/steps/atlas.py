@@ -9,7 +9,7 @@ import nibabel as nib
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, UsageError, some
+from bsha_cli.errors import InputError, UsageError, number_of, some
 from bsha_cli.formats import store
 from bsha_cli.formats.atlases import Labels, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
@@ -54,11 +54,11 @@ def atlas(
         space = build_space(settings, job.caution, {name: as_paths(given) for name, given in paths.items()})
         job.summary.update(n_voxels=len(space), n_regions=len(space.region_names), grid=str(space.grid))
         job.summary.update(n_edges=len(space.edges), n_region_edges=len(space.region_edges))
-        log.info(
-            "{n_voxels:,} voxels in {n_regions:,} regions with {n_region_edges:,} connections, on {grid}.".format(
-                **job.summary
-            )
+        regions, links = (
+            number_of(len(space.region_names), "regions"),
+            number_of(len(space.region_edges), "connections"),
         )
+        log.info(f"{number_of(len(space), space.unit)} in {regions} with {links}, on {space.grid}.")
         with job.write() as file:
             store.write_tree(file, {"space": space.tree()})
     return job.out
@@ -77,6 +77,11 @@ def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list
         grid = whole.grid if whole else grid_of(meshes)
     whole = whole or _plain_labels(grid)
     chosen = whole.choose(settings.regions)
+    if paths["labels"] and (unnamed := [code for code in chosen.codes if code not in chosen.names]):
+        raise InputError(
+            f"{paths['labels'][0]} has no name for the codes {some(unnamed)} of {whole.source}. "
+            "Is it the table of another version of the atlas?"
+        )
     codes = whole.values if whole.grid is grid else values_on(grid, whole.grid, whole.values, whole.source)
     inside = np.isin(codes, chosen.codes) & (read_mask(paths["mask"], grid) if paths["mask"] else True)
     if not inside.any():

@@ -13,7 +13,7 @@ import h5py
 
 from bsha_cli import __version__, limits
 from bsha_cli.commands import COMMANDS
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.errors import InputError, UsageError, number_of
 from bsha_cli.formats import store
 from bsha_cli.formats.checkpoints import FolderCheckpoints
 from bsha_cli.formats.files import PathLike
@@ -95,7 +95,7 @@ class Job:
     def lose(self, count: int, reason: str) -> None:
         """Record people who are left out."""
         if count:
-            log.info(f"Left out {count:,} {'person' if count == 1 else 'people'}: {reason}.")
+            log.info(f"Left out {number_of(count, 'people')}: {reason}.")
             self.losses.append({"count": int(count), "reason": reason})
 
     @cached_property

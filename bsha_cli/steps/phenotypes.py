@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError, UsageError, some
+from bsha_cli.errors import InputError, UsageError, number_of, some
 from bsha_cli.formats import imagelists, store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import Grid
@@ -91,11 +91,6 @@ def phenotypes(
             spare = job.spare_memory(Sizes(len(images.people), len(space)))
             height = int(np.clip(spare / (12 * len(space)), 1, CHUNK[0]))
             (_write_region_means if settings.region_means else _write_images)(job, images, space, height)
-        log.info(
-            "{n_samples:,} people and {n_voxels:,} {0}.".format(
-                "traits" if table or settings.region_means else "voxels", **job.summary
-            )
-        )
     return job.out
 
 
@@ -164,6 +159,7 @@ def _write_traits(job: Job, people: People, space: Space, values: Array) -> None
             f"The traits {some(np.array(space.region_names)[constant])} are constant, and will be left out."
         )
     job.summary.update(n_samples=len(people), n_voxels=int(np.sum(~constant)))
+    log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}.")
     with job.write() as file:
         store.write_tree(file, {"people": people.tree(), "space": space.tree()})
         store.create_matrix(file, "values", values.shape, np.float64, CHUNK)[:] = values
@@ -237,6 +233,7 @@ def _write_images(job: Job, images: Images, space: Space, height: int) -> None:
             values[block] = rows
             survey.add(block.start, rows)
         survey.report(job, images.people)
+        log.info(f"{len(images.people):,} people and {number_of(job.summary['n_voxels'], space.unit)}.")
         store.write_tree(file, {"people": images.people.tree(), "space": space.tree()})
 
 

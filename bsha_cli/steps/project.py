@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.errors import InputError, UsageError, number_of
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.people import People
@@ -165,10 +165,11 @@ def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) ->
                 raise InputError(
                     "No voxel or trait is left: each is constant, NaN, or explained by the covariates."
                 )
-            tree["space"] = Space.from_tree(tree["space"]).subset(tree["usable"]).tree()
+            space = Space.from_tree(tree["space"]).subset(tree["usable"])
+            tree["space"] = space.tree()
             if pedigree:
                 _check_siblings(job, pedigree, np.asarray(sums))
-            _tell_precision(job, tree, pedigree)
+            _tell_precision(job, tree, pedigree, space.unit)
         file.attrs["spectrum_key"] = key
         store.write_tree(file, tree)
 
@@ -192,7 +193,7 @@ def _check_siblings(job: Job, pedigree: Pedigree, sums: Array) -> None:
         job.caution("With siblings but no DZ twins, any environment that only twins share is counted as h².")
 
 
-def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None) -> None:
+def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None, unit: str) -> None:
     if pedigree:
         se = twin_standard_error(pedigree, job.summary["twin_share"] is not None, not pedigree.limitation())
     else:
@@ -204,7 +205,7 @@ def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None) -> No
     left_out = (
         f" ({lost:,} left out as constant or NaN)" if (lost := job.summary["n_voxels_left_out"]) else ""
     )
-    log.info(f"The analysis has {people:,} people and {voxels:,} voxels or traits{left_out}.")
+    log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}{left_out}.")
     log.info(f"The standard error of one voxel's h² is {se:.2g}. {detection_limit(job.summary)}")
     if se > 0.5 or people < 50:
         job.caution(

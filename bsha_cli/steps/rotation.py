@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.errors import InputError, number_of, some
 from bsha_cli.formats import store
 from bsha_cli.formats.grm import square_of
 from bsha_cli.progress import log
@@ -141,9 +141,7 @@ def _count_pcs(job: Job, eigenvalues: Array, settings: ProjectSettings, source: 
         )
     if kept[0] < -0.1:
         job.caution(f"The GRM has an eigenvalue of {kept[0]:.2f}, which is taken as 0. Was it thresholded?")
-    log.info(
-        f"Removed {pcs} ancestry components{', those clear of the bulk' if settings.pcs == 'auto' else ''}."
-    )
+    log.info(f"Removed {number_of(pcs, 'ancestry components')} (--pcs {settings.pcs}).")
     job.summary["n_pcs"] = pcs
     job.summary["n_pcs_left"] = 0 if settings.pcs == "auto" else ancestry_components(kept)
     return pcs

@@ -102,7 +102,9 @@ def _write_genotypes(
     seed = rng.integers(2**63)
 
     def calls() -> Iterator[Array]:  # drawn twice, as that is cheaper than holding them
-        return unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, np.random.default_rng(seed))
+        return unrelated.genotype_blocks(
+            len(ids), settings.snps, settings.missing, np.random.default_rng(seed)
+        )
 
     write_bed(folder / "genotypes", ids, calls())
     with wide_blas():

@@ -24,7 +24,11 @@ def reml(y, x, kernels, fixed=None):
 
     bounds = [(0, 1) if fixed is None else (fixed, fixed)] + [(0, 1)] * (len(kernels) - 1)
     room = {"type": "ineq", "fun": lambda shares: 1 - 1e-6 - shares.sum()}
-    starts = [np.full(len(kernels), 0.02), np.full(len(kernels), 0.8 / len(kernels)), 0.99 * np.eye(len(kernels))[0]]
+    starts = [
+        np.full(len(kernels), 0.02),
+        np.full(len(kernels), 0.8 / len(kernels)),
+        0.99 * np.eye(len(kernels))[0],
+    ]
     fits = [
         optimize.minimize(loss, start, method="SLSQP", bounds=bounds, constraints=room, tol=1e-12)
         for start in starts
@@ -35,7 +39,9 @@ def reml(y, x, kernels, fixed=None):
 
 def family_kernels(pedigree):
     """Kinship, the family's environment and the twins' own, for a pedigree of full siblings."""
-    family, birth, clone = (np.equal.outer(x, x).astype(float) for x in (pedigree.family, pedigree.birth, pedigree.clone))
+    family, birth, clone = (
+        np.equal.outer(x, x).astype(float) for x in (pedigree.family, pedigree.birth, pedigree.clone)
+    )
     return np.array([(family + clone) / 2, family, birth])
 
 

@@ -53,7 +53,9 @@ def test_matches_exact_enumeration(changes):
     study, _, grm, y = tiny_study(20, seed=3)
     settings, grid = replace(PLAIN, **changes), study.curves().grid
     no_covariates = np.empty((20, 0))
-    loglik = np.array([[restricted_loglik(v, no_covariates, h * grm + (1 - h) * np.eye(20)) for h in grid] for v in y.T])
+    loglik = np.array(
+        [[restricted_loglik(v, no_covariates, h * grm + (1 - h) * np.eye(20)) for h in grid] for v in y.T]
+    )
     pip, mean = enumerate_posterior(loglik[:, 1:] - loglik[:, :1], grid[1:], TINY, settings)
     maps = Sampler(study, TINY, settings).run()[1].maps
     assert np.sum((pip > 0.1) & (pip < 0.9)) >= 2, "the problem should leave room for doubt"
@@ -83,7 +85,11 @@ def test_published_evidence_matches_quadrature(people):
 
     def log_marginal(eta2):
         scale = np.sqrt(eta2 * study.eigenvalues + np.exp(log_sigma2)[:, None])
-        log = stats.norm.logpdf(z, scale=scale).sum(axis=1) + stats.invgamma.logpdf(np.exp(log_sigma2), 1) + log_sigma2
+        log = (
+            stats.norm.logpdf(z, scale=scale).sum(axis=1)
+            + stats.invgamma.logpdf(np.exp(log_sigma2), 1)
+            + log_sigma2
+        )
         return log.max() + np.log(integrate.trapezoid(np.exp(log - log.max()), log_sigma2))
 
     points = np.flatnonzero(evidence.table[0] > evidence.table[0].max() - 15)[::3]

@@ -31,21 +31,32 @@ def problem():
 
 
 MODELS = pytest.mark.parametrize(
-    ("model", "components"), [({"shared_environment": False}, 1), ({}, 2), ({"twin_share": 0.5}, 3)], ids=["AE", "ACE", "ACTE"]
+    ("model", "components"),
+    [({"shared_environment": False}, 1), ({}, 2), ({"twin_share": 0.5}, 3)],
+    ids=["AE", "ACE", "ACTE"],
 )
 
 
 @MODELS
 def test_reml_matches_a_dense_reml(problem, model, components):
     study, y, x = problem
-    maps, kernels = replace(study, **model).estimate(EVERY, "reml", PRIOR), dense.family_kernels(study.pedigree)[:components]
+    maps, kernels = (
+        replace(study, **model).estimate(EVERY, "reml", PRIOR),
+        dense.family_kernels(study.pedigree)[:components],
+    )
     for trait, values in enumerate(y.T):
         shares, best = dense.reml(values, x, kernels)
-        assert [maps["h2"][trait], maps["c2"][trait]] == pytest.approx([shares[0], shares[1:].sum()], abs=2e-4)
-        assert maps["lrt"][trait] == pytest.approx(2 * (best - dense.reml(values, x, kernels, fixed=0)[1]), abs=1e-3)
+        assert [maps["h2"][trait], maps["c2"][trait]] == pytest.approx(
+            [shares[0], shares[1:].sum()], abs=2e-4
+        )
+        assert maps["lrt"][trait] == pytest.approx(
+            2 * (best - dense.reml(values, x, kernels, fixed=0)[1]), abs=1e-3
+        )
         for end in (maps["h2_lower"][trait], maps["h2_upper"][trait]):
             fall = best - dense.reml(values, x, kernels, fixed=min(end, 0.9999))[1]
-            assert fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
+            assert (
+                fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
+            )
 
 
 @MODELS
@@ -54,7 +65,9 @@ def test_nnls_matches_lawson_and_hanson_on_listed_pairs(problem, model, componen
     y = y - y.mean(axis=0)
     maps = replace(twin_study(y, study.pedigree), **model).estimate(EVERY, "nnls", PRIOR)
     i, j = np.triu_indices(len(y), 1)
-    design = np.column_stack([*(2 - 2 * k[i, j] for k in dense.family_kernels(study.pedigree)[:components]), np.full(len(i), 2)])
+    design = np.column_stack(
+        [*(2 - 2 * k[i, j] for k in dense.family_kernels(study.pedigree)[:components]), np.full(len(i), 2)]
+    )
     fits = np.array([optimize.nnls(design, (values[i] - values[j]) ** 2)[0] for values in y.T])
     inside = fits[:, -1] > 0  # APACE's models always hold E
     assert inside.sum() > 10
@@ -68,7 +81,9 @@ def test_bayes_reml_is_the_mode_under_its_prior(problem):
     for trait, values in enumerate(study.values[:6]):
 
         def loss(logs, values=values):
-            return np.sum((logs + 2) ** 2) / 8 - dense.restricted_loglik(values, x, np.tensordot(np.exp(logs), kernels, 1), 1)
+            return np.sum((logs + 2) ** 2) / 8 - dense.restricted_loglik(
+                values, x, np.tensordot(np.exp(logs), kernels, 1), 1
+            )
 
         components = np.exp(optimize.minimize(loss, np.zeros(3)).x)
         assert maps["h2"][trait] == pytest.approx(components[0] / components.sum(), abs=1e-3)
@@ -106,7 +121,9 @@ def test_an_unconverged_voxel_is_never_a_result(problem, monkeypatch):
 @pytest.mark.parametrize("own", [0, 0.2])
 def test_an_environment_of_twins_alone_is_found_and_kept_out_of_h2(own):
     pedigree = twin_pedigree(300, 300, siblings=600)
-    study = twin_study(family_values(pedigree, np.ones(150, bool), (0.3, 0.2, own), 0, np.random.default_rng(1)), pedigree)
+    study = twin_study(
+        family_values(pedigree, np.ones(150, bool), (0.3, 0.2, own), 0, np.random.default_rng(1)), pedigree
+    )
     check = check_siblings(pair_sums(study.values, pedigree), pedigree)
     assert (check.p < 0.05) == bool(own)
     assert check.twin_share == pytest.approx(own / (0.2 + own), abs=0.05)
@@ -141,7 +158,14 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
         r = np.corrcoef(study.values.T * np.sqrt(variances))[pairs.first, pairs.second]
         median, upper = np.quantile(h2, [0.5, 0.75], method="hazen")
         tops = [h2[h2 > cut + 1e-7].mean() for cut in (median, upper)]
-        return [h2.mean(), np.average(h2, weights=variances), median, upper, *tops, r[pairs.mz].mean() - r[pairs.dz].mean()]
+        return [
+            h2.mean(),
+            np.average(h2, weights=variances),
+            median,
+            upper,
+            *tops,
+            r[pairs.mz].mean() - r[pairs.dz].mean(),
+        ]
 
     whole = ImageSummaries(study, variances)
     clone = 1000 + np.arange(len(pedigree))
@@ -151,7 +175,9 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
     assert whole.shuffled([None])[0] == pytest.approx(summaries(study), abs=1e-5)
     assert whole.shuffled(generators(1, range(1)))[0] == pytest.approx(summaries(relabelled), abs=1e-5)
     fresh = [family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng) for _ in range(100)]
-    spread = np.std([ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
+    spread = np.std(
+        [ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh]
+    )
     assert whole.resampled(generators(1, range(200)))[:, 0].std() == pytest.approx(spread, rel=0.35)
 
 

@@ -36,9 +36,14 @@ def test_every_start_finds_the_same_patches_under_the_real_connectome(data):
     truth = replace(true_map(labels, SimulateSettings(), rng), anatomy=anatomy_of(labels, edges))
     study = unrelated.rotated_study(truth, unrelated.spectrum(300, 0.2), 0, rng)
     for screen in (True, False):
-        found = [sampled(study, truth, SamplerSettings(chains=1, start=start, screen=screen))["pip"] > 0.5 for start in ("off", "on", "random")]
+        found = [
+            sampled(study, truth, SamplerSettings(chains=1, start=start, screen=screen))["pip"] > 0.5
+            for start in ("off", "on", "random")
+        ]
         differing = np.sum(np.any(found, axis=0) != np.all(found, axis=0))
-        print(f"screen {screen}: {[int(each.sum()) for each in found]} selected of 400, differing in {differing}")
+        print(
+            f"screen {screen}: {[int(each.sum()) for each in found]} selected of 400, differing in {differing}"
+        )
         assert differing <= 10
         assert all(each[truth.h2 > 0].mean() > 0.9 and each[truth.h2 == 0].sum() < 20 for each in found)
 
@@ -52,7 +57,9 @@ def test_patches_survive_smooth_noise():
     assert max(errors) <= 0.018
 
 
-@pytest.mark.parametrize(("h2", "fwhm", "se"), [(0.1, 3, 0.2), (0.1, 4, 0.42), (0.15, 4, 0.42), (0.2, 3, 0.42), (0.2, 4, 0.2)])
+@pytest.mark.parametrize(
+    ("h2", "fwhm", "se"), [(0.1, 3, 0.2), (0.1, 4, 0.42), (0.15, 4, 0.42), (0.2, 3, 0.42), (0.2, 4, 0.2)]
+)
 def test_weak_heritability_is_not_inflated(h2, fwhm, se):
     errors, means = [], []
     for seed in range(4):
@@ -60,28 +67,42 @@ def test_weak_heritability_is_not_inflated(h2, fwhm, se):
         maps = sampled(study, truth)
         errors.append(rmse(maps["h2"], truth))
         means += [maps["h2"][maps["pip"] > 0.5].mean()] if np.any(maps["pip"] > 0.5) else []
-    print(f"h² {h2}, FWHM {fwhm}, SE {se}: RMSE {np.round(errors, 3)}; selected voxels average {np.round(means, 3)}")
+    print(
+        f"h² {h2}, FWHM {fwhm}, SE {se}: RMSE {np.round(errors, 3)}; selected voxels average {np.round(means, 3)}"
+    )
     assert np.mean(errors) < h2
     assert np.mean(means) == pytest.approx(h2, abs=0.1)
 
 
-@pytest.mark.parametrize(("make", "name"), [*product([unrelated_study], TRUTHS), *product([twin_study], ("sparse", "dense"))])
+@pytest.mark.parametrize(
+    ("make", "name"), [*product([unrelated_study], TRUTHS), *product([twin_study], ("sparse", "dense"))]
+)
 def test_intervals_cover(make, name):
     """Coverage is of heritable voxels, averaged over studies, as one smooth bump moves a whole patch."""
     for fwhm in (0, 2, 4):
         found = {}
         for seed in range(6 if name in ("sparse", "ragged") else 2):
-            study, truth = make([fwhm, seed], side=30, per_side=3, **TRUTHS[name], fwhm=fwhm, c2=0.2 * (make is twin_study))
-            maps = {"bsha": sampled(study, truth, replace(SHORT, chains=2)), "smooth": Pooling.of(study, truth.anatomy, 1).maps()}
+            study, truth = make(
+                [fwhm, seed], side=30, per_side=3, **TRUTHS[name], fwhm=fwhm, c2=0.2 * (make is twin_study)
+            )
+            maps = {
+                "bsha": sampled(study, truth, replace(SHORT, chains=2)),
+                "smooth": Pooling.of(study, truth.anatomy, 1).maps(),
+            }
             if make is twin_study:
                 maps["reml"] = study.estimate(slice(None), "reml", (0, 1))
             else:
                 maps |= {"reml": study.reml(), "mmhe": moments.mmhe(study), "megha": moments.megha(study)}
             for method, own in maps.items():
                 measures = accuracy(own, own["h2"] > 0, truth.h2)
-                found.setdefault(method, []).append([measures["coverage"], np.mean(own["h2_upper"] - own["h2_lower"]), measures["rmse"]])
+                found.setdefault(method, []).append(
+                    [measures["coverage"], np.mean(own["h2_upper"] - own["h2_lower"]), measures["rmse"]]
+                )
         means = {method: np.mean(rows, axis=0) for method, rows in found.items()}
-        print(f"{make.__name__} {name}, FWHM {fwhm} (coverage, width, RMSE):", {m: v.round(3).tolist() for m, v in means.items()})
+        print(
+            f"{make.__name__} {name}, FWHM {fwhm} (coverage, width, RMSE):",
+            {m: v.round(3).tolist() for m, v in means.items()},
+        )
         assert min(coverage for coverage, _, _ in means.values()) >= 0.9
         if name == "dense":
             assert means["smooth"][1] <= 0.6 * means["reml"][1]
@@ -103,7 +124,9 @@ def test_twins_patches(c2, fwhm):
         h2 = sampled(study, truth)["h2"]
         means.append(h2[truth.h2 > 0].mean())
         ratios.append(rmse(h2, truth) / rmse(study.estimate(slice(None), "nnls", (0, 1))["h2"], truth))
-    print(f"c² {c2}, FWHM {fwhm}: patches of 0.5 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's")
+    print(
+        f"c² {c2}, FWHM {fwhm}: patches of 0.5 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's"
+    )
     assert np.mean(means) == pytest.approx(0.5, abs=0.05)
     assert max(ratios) <= 0.5
 
@@ -116,7 +139,9 @@ def verdict(study, truth):
 def test_compare_names_a_good_map(truth):
     good, named = [], []
     for seed in range(20):
-        study, true = (twin_study if seed % 5 == 4 else unrelated_study)(seed, side=24, **truth, fwhm=seed % 4)
+        study, true = (twin_study if seed % 5 == 4 else unrelated_study)(
+            seed, side=24, **truth, fwhm=seed % 4
+        )
         errors = {method: rmse(h2, true) for method, h2 in fit_all(study, true.anatomy, 1).items()}
         named.append(verdict(study, true))
         good.append(errors[named[-1]] <= 1.2 * min(errors.values()))
@@ -126,7 +151,10 @@ def test_compare_names_a_good_map(truth):
 
 def test_compare_claims_nothing_in_null_studies():
     claims = [
-        verdict(*(twin_study if seed % 5 == 4 else unrelated_study)(seed, truth="null", c2=0.3, fwhm=seed % 4)) != "none"
+        verdict(
+            *(twin_study if seed % 5 == 4 else unrelated_study)(seed, truth="null", c2=0.3, fwhm=seed % 4)
+        )
+        != "none"
         for seed in range(60)
     ]
     print(f"Heritability is claimed in {sum(claims)} of {len(claims)} null studies")

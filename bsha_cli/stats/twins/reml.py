@@ -234,7 +234,9 @@ def _differences(problem: _Problem, x: Array, free: Array, value: float, moving:
         moving[size], slope[size], ahead[size] = k, (up - down) / (2 * problem.delta), up
         system[size, size] = (2 * value - up - down) / problem.delta**2
         for j in range(size):
-            system[size, j] = (up + ahead[j] - _nudged(problem, x, k, moving[j], problem.delta) - value) / problem.delta**2
+            system[size, j] = (
+                up + ahead[j] - _nudged(problem, x, k, moving[j], problem.delta) - value
+            ) / problem.delta**2
         size += 1
     for j in range(size):
         system[size, j] = slope[j]

@@ -1,0 +1,156 @@
+"""`run`, its dry run, Slurm and the Makefile."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bsha_cli.pipeline.plan import Plan
+from bsha_cli.pipeline.slurm import read_resources
+from bsha_cli.settings import Runtime
+from tests.commands import assert_same_maps, bsha, table, write
+from tests.conftest import absent
+
+ROOT = Path(__file__).parents[2]
+BSHA = Path(sys.executable).with_name("bsha")
+
+
+@pytest.fixture
+def config(study):
+    shutil.copytree(study, "study")
+    return Path("study/study.toml")
+
+
+def change(path, old, new):
+    assert old in Path(path).read_text()
+    write(path, Path(path).read_text().replace(old, new, 1))
+
+
+def steps_run(config):
+    return re.findall(r" (\w+):$", bsha("run", config), re.MULTILINE)
+
+
+def test_only_what_changed_is_run_again(config):
+    Path("study/covariates.tsv").touch()
+    assert steps_run(config) == []
+    change(config, "[estimate]", "[estimate]\nmethod = ['reml', 'mmhe']")
+    assert steps_run(config) == ["estimate", "maps", "report"]
+    change("study/covariates.tsv", "\tM", "\tF")
+    assert steps_run(config) == [
+        "project",
+        "sample",
+        "estimate",
+        "estimate",
+        "maps",
+        "maps",
+        "maps",
+        "report",
+    ]
+    Path("study/results/maps/posterior/pip.nii.gz").unlink()
+    assert steps_run(config) == ["maps"]
+    Path("study/images/sub-0001.nii.gz").unlink()
+    assert steps_run(config)[:2] == ["phenotypes", "project"]
+
+
+def test_listed_priors_are_tabulated(config):
+    change(
+        config,
+        "[sample]",
+        "[sample]\nmu2 = [0, -2]\nphi2 = [1, 0.5]\ntemper = 1\niterations = 500\nburn_in = 200",
+    )
+    bsha("run", config)
+    rows = table("study/results/sensitivity.tsv")
+    assert rows[["mu2", "phi2"]].to_numpy().tolist() == [[0, 1], [0, 0.5], [-2, 1], [-2, 0.5]]
+    assert rows.dice[0] == 1 and rows.n_lost[2] > 0
+    assert (rows.n_selected == rows.n_selected[0] + rows.n_gained - rows.n_lost).all()
+
+
+def test_a_dry_run_tells_who_and_what_is_needed_and_writes_nothing(config):
+    shutil.rmtree("study/results")
+    change("study/covariates.tsv", "sub-0007", "stranger")
+    printed = bsha("run --dry-run", config)
+    assert "Will leave out 1: they are not in covariates.tsv" in printed and "199 people will be" in printed
+    assert re.search(r"project \(projected.h5\) needs [\d.]+ GB of memory and [\d.]+ GB of disk", printed)
+    assert not Path("study/results").exists()
+
+
+def test_a_dry_run_reports_all_the_problems_together(config):
+    change(config, "[sample]", "[sample]\nchians = 2\nmu2 = 'low'")
+    change(config, "[estimate]", "[estimate]\nmethod = 'nnls'")
+    change("study/covariates.tsv", "sub-0002", "sub-0001")
+    write("study/genotypes.bed", "")
+    write("study/images/sub-0100.nii.gz", "")
+    message = bsha("run --dry-run", config, code=1)
+    assert "6 problems" in message
+    for cause in (
+        "Did you mean 'chains'",
+        "--mu2",
+        "nnls",
+        "'sub-0001' more than once",
+        "genotypes.bed",
+        "sub-0100",
+    ):
+        assert cause in message
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.toml")), ids=lambda path: path.name)
+def test_the_shipped_configs_are_valid(path):
+    plan = Plan(path, Runtime())
+    assert plan.problems == [] and plan.tasks[-1].command == "report" and read_resources(plan)
+
+
+def test_make_reruns_project_onwards_when_covariates_are_touched(study, program):
+    covariates = Path(shutil.copy(study / "covariates.tsv", "covariates.tsv")).absolute()
+    variables = {
+        "BSHA": BSHA,
+        "OUT": Path("out").absolute(),
+        "BFILE": study / "genotypes",
+        "ATLAS": study / "atlas.nii.gz",
+    }
+    variables |= {
+        "PATTERN": study / "images/{id}.nii.gz",
+        "COVARIATES": covariates,
+        "SAMPLE_FLAGS": "--temper 1",
+    }
+
+    def make():
+        command = [
+            program("make"),
+            "-C",
+            ROOT,
+            "study",
+            *(f"{name}={value}" for name, value in variables.items()),
+        ]
+        return re.findall(
+            r"bin/bsha (\w+)", subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        )
+
+    assert make()[:5] == ["genotypes", "grm", "atlas", "phenotypes", "project"]
+    assert make() == []
+    covariates.touch()
+    assert make() == ["project", "sample", "maps", "estimate", "maps", "report"]
+
+
+def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, shared):
+    if os.geteuid() != 0:
+        absent("Root, which slurm-local needs,")
+    shutil.rmtree("study/results")
+    write(
+        config,
+        config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n",
+    )
+    write("study/bad.toml", config.read_text().replace("[project]", "[project]\ncolumns = 'height'"))
+    script = f"{BSHA} run study/study.toml --executor slurm && cp -r study/results good; {BSHA} run study/bad.toml --executor slurm"
+    done = subprocess.run(
+        [shared / "slurm-local", "bash", "-c", script], capture_output=True, text=True, timeout=280
+    )
+    assert Path("good/report.html").exists(), done.stderr
+    assert not list(Path("good").glob("*.part*"))
+    assert_same_maps("good/estimate_reml.h5", study / "results/estimate_reml.h5", atol=1e-3)
+    assert_same_maps("good/posterior.h5", study / "results/posterior.h5", atol=0.1)
+    log = re.search(r"project failed in Slurm job \S+ Its log is (\S+)\. ", done.stderr)
+    assert done.returncode == 1 and "no column 'height'" in Path(log[1]).read_text()

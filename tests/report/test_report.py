@@ -1,0 +1,92 @@
+"""The report, in a real browser with no network."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests import surfaces
+from tests.commands import bsha, info, table, write
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+HOSTILE = "</script><script>console.error(1)</script><img src=x>$\\frac{$"
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a report. Afterwards it must have logged nothing and asked for nothing."""
+    page, noise = browser.new_context(offline=True).new_page(), []
+    page.on("console", noise.append)
+    page.on("pageerror", noise.append)
+    page.on("request", lambda request: request.url.endswith("report.html") or noise.append(request.url))
+
+    def open_report(path):
+        page.goto(Path(path).absolute().as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert noise == []
+
+
+def click_and_read(page):
+    readout = page.locator(".readout").first
+    page.wait_for_selector(".readout b")
+    before = readout.inner_text()
+    page.locator(".views canvas").first.click(position={"x": 110, "y": 130})
+    assert readout.inner_text() != before
+    return readout.inner_text()
+
+
+def test_a_volume(study, opened):
+    page = opened(study / "results/report.html")
+    assert page.inner_text(".finding").startswith(info(study / "results/posterior.h5")["finding"])
+    assert "BSHA:" in click_and_read(page) and "Region_" in page.inner_text(".readout")
+    text = page.inner_text("body")
+    assert "4 chains of 5,000 sweeps" in text and "Zhao Y, Li T, Zhu H" in text
+    assert table(study / "results/maps/posterior/clusters.tsv").region[0] in text
+    assert "sub-0" not in (study / "results/report.html").read_text()
+
+
+def test_twins(twins, opened):
+    bsha("permute", twins / "results/projected.h5", "--permutations 99 --bootstraps 50 -o permutations.h5")
+    bsha("report permutations.h5", twins / "results/estimate_reml.h5", "-o report.html")
+    page = opened("report.html")
+    assert "c²" in click_and_read(page)
+    assert "Aggregate heritability" in page.inner_text("body") and "60 MZ pairs" in page.inner_text("body")
+
+
+def test_a_surface(opened):
+    surfaces.project_surfaces("cifti")
+    bsha("estimate projected.h5 -o estimate.h5")
+    bsha("report estimate.h5 -o report.html")
+    page = opened("report.html")
+    assert "_L at (-" in click_and_read(page)
+    assert page.locator(".views canvas").count() == 5
+
+
+def test_a_null_study_with_hostile_names_and_a_table_beside_it(opened):
+    bsha("simulate --shape cube --side 12 --people 60 --snps 3000 --truth null -o study")
+    write("study/labels.tsv", "".join(f"{code}\t{HOSTILE}{code}\n" for code in range(1, 65)))
+    write("study/covariates.tsv", Path("study/covariates.tsv").read_text().replace("age", HOSTILE))
+    write("study/study.toml", Path("study/study.toml").read_text().replace("connectivity.tsv", "adjacent"))
+    bsha("run study/study.toml")
+    for name in ("posterior.h5", "grm.h5", "atlas.h5"):
+        shutil.copy(f"study/results/{name}", name)
+    bsha("phenotypes --atlas atlas.h5 --pattern 'study/images/{id}.nii.gz' --region-means -o means.h5")
+    bsha("project grm.h5 means.h5 -o projected.h5")
+    bsha("estimate projected.h5 -o estimate.h5")
+    bsha("report posterior.h5 estimate.h5 -o report.html")
+    page = opened("report.html")
+    assert "finds no heritable voxels" in page.inner_text(
+        ".finding"
+    ) and "says very little" in page.inner_text(".warning")
+    assert HOSTILE in click_and_read(page)
+    assert all(HOSTILE in text for text in page.locator("article").all_inner_texts())
