@@ -18,9 +18,7 @@ PAIRS = (10, 30, 50)
 def one_setting(pairs, sixths, replicates):
     """For each method: the MSE of h², the share rejected at 5%, and how many fits did not converge."""
     pedigree, (a, c) = twin_pedigree(pairs, pairs), np.divide(sixths, 6)
-    values = family_values(
-        pedigree, np.ones(replicates, bool), (a, c, 0.0), 0, np.random.default_rng([pairs, *sixths])
-    )
+    values = family_values(pedigree, np.ones(replicates, bool), (a, c, 0.0), 0, np.random.default_rng([pairs, *sixths]))
     study, defaults, rows = twin_study(values.astype(float), pedigree), EstimateSettings(), []
     for method in METHODS:
         maps = study.estimate(slice(None), method, (defaults.prior_mean, defaults.prior_variance))
@@ -37,9 +35,7 @@ def main():
     null = np.array([a == 0 for a, _ in SIXTHS])
     rows = []
     for pairs, own in zip(PAIRS, found, strict=True):
-        print(
-            f"{pairs}+{pairs} pairs: MSE, and the percentage rejected (false positives where A = 0, else power)\n"
-        )
+        print(f"{pairs}+{pairs} pairs: MSE, and the percentage rejected (false positives where A = 0, else power)\n")
         cells = [[f"{mse:.4f}, {100 * rejected:.1f}" for mse, rejected, _ in setting] for setting in own]
         print_table(
             ["A, C, E in sixths", *METHODS],

@@ -66,9 +66,7 @@ def one_data_set(cell, number):
         "MEGHA": moments.megha(study),
         "MMHE": moments.mmhe(study),
     }
-    maps |= {
-        name: Sampler(study, truth.anatomy, settings).run()[1].maps for name, settings in SAMPLERS.items()
-    }
+    maps |= {name: Sampler(study, truth.anatomy, settings).run()[1].maps for name, settings in SAMPLERS.items()}
     rows = []
     for name, own in maps.items():
         strength, threshold = (own["pip"], 0.5) if "pip" in own else (own["logp"], SIGNIFICANT)
@@ -84,9 +82,7 @@ def main():
     parser.add_argument("--data-sets", type=int, default=10, help="for each cell")
     count = parser.parse_args().data_sets
     found = np.array(in_processes(one_data_set, product(range(len(CELLS)), range(count))))
-    ours = dict(
-        zip(PUBLISHED, found.reshape(len(CELLS), count, -1, 5).mean(axis=1).swapaxes(0, 1), strict=True)
-    )
+    ours = dict(zip(PUBLISHED, found.reshape(len(CELLS), count, -1, 5).mean(axis=1).swapaxes(0, 1), strict=True))
     names = [f"{scenario} {variance}" for scenario, variance in CELLS]
     print(f"{count} data sets a cell. The paper's figures are in brackets.\n")
     header = [

@@ -72,9 +72,7 @@ _ALL = (
     Command(
         "atlas",
         (
-            Input(
-                "atlas", f"aal90, or a label image. {_TWICE}", "aal90|FILE", multiple=True, words=("aal90",)
-            ),
+            Input("atlas", f"aal90, or a label image. {_TWICE}", "aal90|FILE", multiple=True, words=("aal90",)),
             Input("labels", "A table of the atlas's codes and names."),
             Input("mask", f"Use only these voxels; alone, they are one region. {_TWICE}", multiple=True),
             Input("like", f"One of the study's images, whose grid to use. {_TWICE}", "IMAGE", multiple=True),
@@ -93,9 +91,7 @@ _ALL = (
         (
             Input("atlas", "The output of `bsha atlas`."),
             Input("list_", "A table of IDs and image paths (two paths for two hemispheres).", "TABLE"),
-            Input(
-                "pattern", "Image paths with {id}, and {hemi} for hemispheres; * matches anything.", "PATTERN"
-            ),
+            Input("pattern", "Image paths with {id}, and {hemi} for hemispheres; * matches anything.", "PATTERN"),
             Input("stack", f"One file with an image for each person. {_TWICE}", multiple=True),
             Input("ids", "The people of --stack, in order."),
             Input("table", "A table of traits, in place of images.", "TABLE"),
@@ -145,11 +141,7 @@ _ALL = (
     ),
     Command(
         "report",
-        (
-            _argument(
-                "results", "Outputs of `bsha sample`, `estimate`, `permute` or `compare`.", multiple=True
-            ),
-        ),
+        (_argument("results", "Outputs of `bsha sample`, `estimate`, `permute` or `compare`.", multiple=True),),
         output="FILE.html",
     ),
     Command("simulate", (), settings.SimulateSettings, output="DIR"),

@@ -21,9 +21,7 @@ class UsageError(BshaError):
 
 def number_of(count: int, things: str) -> str:
     """Such as "1,200 voxels" or "1 voxel"."""
-    one = {"people": "person", "vertices": "vertex", "families": "family"}.get(
-        things, things.removesuffix("s")
-    )
+    one = {"people": "person", "vertices": "vertex", "families": "family"}.get(things, things.removesuffix("s"))
     return f"{count:,} {one if count == 1 else things}"
 
 

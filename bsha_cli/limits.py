@@ -27,8 +27,12 @@ def memory_at_hand(cap_gb: float | None = None) -> float:
     bounds = [float(psutil.virtual_memory().available)]
     if cap_gb is not None:
         bounds.append(cap_gb * GB)
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(megabytes):
-        bounds.append(int(megabytes) * 2**20)
+    per_node, per_cpu, cpus = (
+        int(value) if (value := os.environ.get(f"SLURM_{name}", "")).isdigit() else 0
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    if megabytes := per_node or per_cpu * cpus:
+        bounds.append(megabytes * 2**20)
     with suppress(OSError, ValueError):  # no cgroup, or one whose limit is "max"
         bounds.append(float(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(bounds)

@@ -83,9 +83,7 @@ class Settings:
             object.__setattr__(self, each.name, value)
 
 
-def _check_bounds(
-    name: str, value: float, minimum: float | None, above: float | None, maximum: float | None
-) -> None:
+def _check_bounds(name: str, value: float, minimum: float | None, above: float | None, maximum: float | None) -> None:
     if minimum is not None and value < minimum:
         raise UsageError(f"{flag(name)} must be at least {minimum:g}, not {value:g}.")
     if above is not None and value <= above:

@@ -22,9 +22,7 @@ class Runtime(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.part is not None and not (
-            re.fullmatch(r"\d+/\d+", self.part) and 1 <= self.share[0] <= self.share[1]
-        ):
+        if self.part is not None and not (re.fullmatch(r"\d+/\d+", self.part) and 1 <= self.share[0] <= self.share[1]):
             raise UsageError(f"--part takes I/N with I from 1 to N, such as 2/8, not {self.part!r}.")
 
     @property
@@ -128,9 +126,7 @@ class SamplerSettings(Seeded):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.iterations - self.burn_in < 10:
-            raise UsageError(
-                f"--iterations ({self.iterations}) must pass --burn-in ({self.burn_in}) by at least 10."
-            )
+            raise UsageError(f"--iterations ({self.iterations}) must pass --burn-in ({self.burn_in}) by at least 10.")
         if self.as_published and self.temper not in ("auto", 1):
             raise UsageError("--as-published has no tempering. Leave out one of it and --temper.")
         if not self.as_published and (self.a0, self.b0, self.a1, self.b1) != (1, 1, 1, 1):
@@ -167,7 +163,8 @@ class CompareSettings(Seeded):
 class SimulateSettings(Seeded):
     design: Literal["unrelated", "twins"] = option("unrelated", "Write genotypes, or a table of families.")
     people: int = option(1000, "Unrelated people.", minimum=10)
-    snps: int = option(20000, "Independent SNPs.", minimum=10)
+    snps: int = option(20000, "SNPs.", minimum=10)
+    linkage: int = option(1, "SNPs in a run of complete linkage; 1 makes them independent.", minimum=1)
     missing: float = option(0.0, "Share of genotype calls that are missing.", minimum=0, maximum=0.5)
     mz_pairs: int = option(150, "Twins: MZ pairs.", minimum=0)
     dz_pairs: int = option(90, "Twins: DZ pairs.", minimum=0)

@@ -47,9 +47,7 @@ def volume(path):
 
 
 def save_volume(path, values, affine=None):
-    nib.Nifti1Image(np.asarray(values), np.diag([2.0, 2, 2, 1]) if affine is None else affine).to_filename(
-        path
-    )
+    nib.Nifti1Image(np.asarray(values), np.diag([2.0, 2, 2, 1]) if affine is None else affine).to_filename(path)
     return Path(path)
 
 

@@ -53,9 +53,7 @@ def _write_gifti():
 
 
 def _write_freesurfer():
-    for side, shift, half in zip(
-        ("lh", "rh"), (-45, 45), np.split(VALUES[:, : 2 * VERTICES], 2, axis=1), strict=True
-    ):
+    for side, shift, half in zip(("lh", "rh"), (-45, 45), np.split(VALUES[:, : 2 * VERTICES], 2, axis=1), strict=True):
         nib.freesurfer.write_geometry(f"{side}.white", SPHERE + np.array([shift, 0, 0]), FACES)
         nib.freesurfer.write_annot(
             f"{side}.aparc.annot", LABELS, np.array([[9, 9, 9, 0], [200, 0, 0, 0], [0, 0, 200, 0]]), NAMES
@@ -74,9 +72,7 @@ def _write_cifti():
 
     # As in HCP, the atlas lists the medial wall and the images do not.
     names = dict(
-        enumerate(
-            (name, (0, 0, 0, 1)) for name in ("???", "front_L", "back_L", "front_R", "back_R", "thalamus")
-        )
+        enumerate((name, (0, 0, 0, 1)) for name in ("???", "front_L", "back_L", "front_R", "back_R", "thalamus"))
     )
     codes = np.concatenate([LABELS, (LABELS + 2) * (LABELS > 0), np.full(27, 5)]).astype(np.float32)
     files = {

@@ -62,18 +62,14 @@ def _common(left_out: set[str]) -> list[click.Parameter]:
     return [
         *(_setting(field) for field in fields(Runtime) if field.name not in left_out),
         click.Option(["-q", "--quiet"], is_flag=True, help="Print only warnings and errors."),
-        click.Option(
-            ["-v", "--verbose"], is_flag=True, help="Also print each step's settings, time and memory."
-        ),
+        click.Option(["-v", "--verbose"], is_flag=True, help="Also print each step's settings, time and memory."),
     ]
 
 
 def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
     """The settings that were typed as flags."""
     source = click.get_current_context().get_parameter_source
-    names = [
-        f.name for f in fields(settings) if f.name in given and source(f.name) is ParameterSource.COMMANDLINE
-    ]
+    names = [f.name for f in fields(settings) if f.name in given and source(f.name) is ParameterSource.COMMANDLINE]
     return {name: ",".join(given[name]) if isinstance(given[name], tuple) else given[name] for name in names}
 
 
@@ -81,9 +77,7 @@ def _step_command(command: Command) -> click.Command:
     def call(out: Path, config: Path | None, quiet: bool, verbose: bool, **given: Any) -> None:
         with reporting(quiet, verbose):
             section = Section.read(config, command) if config else Section(command, {}, {})
-            paths = section.paths | {
-                each.name: given[each.name] for each in command.inputs if given[each.name]
-            }
+            paths = section.paths | {each.name: given[each.name] for each in command.inputs if given[each.name]}
             for each in command.inputs:
                 if each.required and each.name not in paths:
                     raise click.UsageError(f"Missing argument {each.metavar}: {each.help}")
@@ -100,9 +94,7 @@ def _step_command(command: Command) -> click.Command:
             ["-o", "--out", "--output"], type=_PATH, required=True, metavar=command.output, help="The output."
         ),
         *map(_setting, fields(command.settings)),
-        click.Option(
-            ["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."
-        ),
+        click.Option(["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."),
         *_common(left_out),
     ]
     help = "\n\n".join([SUMMARIES[command.name], *arguments, *splits])
@@ -118,12 +110,8 @@ def _run_command() -> click.Command:
 
     parameters = [
         click.Argument(["config"], type=_PATH, metavar="CONFIG.toml"),
-        click.Option(
-            ["--executor"], type=click.Choice(["local", "slurm"]), default="local", help="Where steps run."
-        ),
-        click.Option(
-            ["--dry-run"], is_flag=True, help="Only check everything, and say what each step will need."
-        ),
+        click.Option(["--executor"], type=click.Choice(["local", "slurm"]), default="local", help="Where steps run."),
+        click.Option(["--dry-run"], is_flag=True, help="Only check everything, and say what each step will need."),
         *_common({"part"}),
     ]
     return click.Command("run", callback=call, params=parameters, help=SUMMARIES["run"])

@@ -26,9 +26,7 @@ def reporting(quiet: bool, verbose: bool) -> Iterator[None]:
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
             log.error(
-                "The disk is full, so nothing was written. Make room, and run this again."
-                if full
-                else str(error)
+                "The disk is full, so nothing was written. Make room, and run this again." if full else str(error)
             )
             sys.exit(1)
         except MemoryError:

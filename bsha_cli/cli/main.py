@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from bsha_cli import __version__
-
 from bsha_cli.summaries import SUMMARIES
 
 
@@ -25,9 +24,7 @@ class _Commands(click.Group):
         return build(cmd_name) if cmd_name in SUMMARIES else None
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="bsha")
 def main() -> None:
     """Map how heritable each voxel of the brain is, from genotypes or twins.

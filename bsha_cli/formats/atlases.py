@@ -28,9 +28,7 @@ def values_on(grid: Grid, source: Grid, values: Array, name: object) -> Array:
     """`values` on `source` moved to `grid`, by nearest neighbour in a volume; 0 where there are none."""
     if isinstance(grid, VolumeGrid) and isinstance(source, VolumeGrid):
         pieces = (np.arange(block.start, block.stop) for block in blocks(grid.size, 2**16))
-        places = np.concatenate(
-            [source.nearest(transform(grid.affine, grid.voxels(each))) for each in pieces]
-        )
+        places = np.concatenate([source.nearest(transform(grid.affine, grid.voxels(each))) for each in pieces])
     elif isinstance(grid, CiftiGrid):
         places = grid.find(np.arange(grid.size), source, name)
     else:
@@ -74,15 +72,9 @@ class Labels:
             numbers = {code: place + 1 for place, code in enumerate(self.codes)}
         chosen: set[int] = set()
         for item in wanted:
-            found = [
-                c
-                for c in self.codes
-                if numbers[c] in spans.get(item, ()) or self.name(c).lower() == item.lower()
-            ]
+            found = [c for c in self.codes if numbers[c] in spans.get(item, ()) or self.name(c).lower() == item.lower()]
             if not found:
-                raise InputError(
-                    f"{self.source} has no region {item!r}. It has {some(map(self.name, self.codes))}."
-                )
+                raise InputError(f"{self.source} has no region {item!r}. It has {some(map(self.name, self.codes))}.")
             chosen.update(found)
         return replace(self, codes=sorted(chosen)) if wanted else self
 
@@ -91,10 +83,8 @@ def read_labels(paths: Sequence[Path], table: Path | None) -> Labels:
     """An atlas by name, a label image, or the label files of two hemispheres."""
     if [str(path).lower() for path in paths] == [AAL90]:
         return _fetch_aal90()
-    halves = in_order([open_image(path, trust_sform=True) for path in paths])
+    halves = in_order([open_image(path) for path in paths])
     image = joined(halves)
-    if image.doubt:
-        log.warning(f"{image.source} {image.doubt}. Its sform is used; check the sides of its regions.")
     values, names = [], {}
     for half, side, shift in zip(halves, "LR", (0, _RIGHT_HEMISPHERE), strict=False):
         codes = _whole_numbers(half)
@@ -133,9 +123,7 @@ def read_names(path: Path, codes: Array) -> dict[int, str]:
                 labels = list(ElementTree.parse(path).iter("label"))
         except ElementTree.ParseError as error:
             raise InputError(f"{path} is not well-formed XML ({error}).") from None
-        rows = [
-            [e.get("index") or e.findtext("index", ""), e.findtext("name") or e.text or ""] for e in labels
-        ]
+        rows = [[e.get("index") or e.findtext("index", ""), e.findtext("name") or e.text or ""] for e in labels]
     else:
         rows = [row for row in read_cells(path).rows if not row[0].startswith("#")]
     whole = re.compile(r"\d+([.,]0*)?")
@@ -165,7 +153,7 @@ def _fetch_aal90() -> Labels:
             f"https://www.gin.cnrs.fr/AAL_files/aal_for_SPM12.tar.gz and unpack it into {folder}, so that it "
             "holds aal/atlas/AAL.nii and AAL.xml. Or give your own copy with --atlas FILE --regions 1-90."
         ) from None
-    image = open_image(Path(atlas.maps), trust_sform=True)
+    image = open_image(Path(atlas.maps))
     values = _whole_numbers(image)
     names = dict(zip(map(int, atlas.indices), atlas.labels, strict=True))
     return Labels.of("AAL-90", image.grid, np.where(values < _FIRST_CEREBELLAR_CODE, values, 0), names)

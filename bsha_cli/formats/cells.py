@@ -84,9 +84,7 @@ def _fit(text: str, separator: str) -> tuple[bool, float]:
         return True, 0.6
     # Headed by `FID IID value` or `id age`, a table's tabs or commas are not its only separator.
     mixed = separator == "\t" and all(" " in row[0] for row in rows)
-    below_header = (
-        separator == "," and len(rows[0]) == 1 and len(rows[0][0].split()) == len(rows[-1][0].split()) > 1
-    )
+    below_header = separator == "," and len(rows[0]) == 1 and len(rows[0][0].split()) == len(rows[-1][0].split()) > 1
     return True, 0.5 if mixed or below_header else 1.0 if count > 0.5 * len(rows) else 0.55
 
 
@@ -95,9 +93,7 @@ def _read_workbook(path: Path) -> list[tuple[int, list[str]]]:
 
     try:
         with zipfile.ZipFile(require_file(path)) as archive:
-            require_at_most(
-                sum(each.file_size for each in archive.infolist()), MAX_TABLE_BYTES, "bytes", path
-            )
+            require_at_most(sum(each.file_size for each in archive.infolist()), MAX_TABLE_BYTES, "bytes", path)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(path, read_only=True, data_only=True)
             sheets = {}

@@ -19,9 +19,7 @@ def read_connectome(path: Path, atlas: Labels, chosen: Labels) -> tuple[Array, b
     if by_name:
         found = [place.get(chosen.name(code).casefold(), place.get(str(code), -1)) for code in chosen.codes]
         if lacking := [chosen.name(code) for code, row in zip(chosen.codes, found, strict=True) if row < 0]:
-            raise InputError(
-                f"{path} lacks the regions {some(lacking)}. It has {some(names, 3)}. Check --regions."
-            )
+            raise InputError(f"{path} lacks the regions {some(lacking)}. It has {some(names, 3)}. Check --regions.")
     elif len(weights) == len(chosen.codes):
         found = list(range(len(weights)))
     elif len(weights) == len(atlas.codes):
@@ -46,9 +44,7 @@ def _read_matrix(path: Path) -> tuple[Array, list[str]]:
         return not is_number(cell) and cell.casefold() not in MISSING
 
     named_rows = (
-        all(is_name(row[0]) for row in rows[1:])
-        or rows[0][0] == ""
-        or is_name(rows[0][0]) > is_name(rows[0][-1])
+        all(is_name(row[0]) for row in rows[1:]) or rows[0][0] == "" or is_name(rows[0][0]) > is_name(rows[0][-1])
     )
     size = len(rows[-1]) - named_rows
     header, body = (rows[0][-size:], rows[1:]) if len(rows) == size + 1 else ([], rows)
@@ -56,12 +52,8 @@ def _read_matrix(path: Path) -> tuple[Array, list[str]]:
         raise InputError(f"{path} is not a square matrix: it has {len(body)} rows and {size} columns.")
     if stray := [cell for row in body for cell in row[named_rows:] if is_name(cell)]:
         raise InputError(f"{path} has {stray[0]!r} where a connection's weight belongs.")
-    weights = np.array(
-        [[float(c.replace(",", ".")) if is_number(c) else 0 for c in row[named_rows:]] for row in body]
-    )
+    weights = np.array([[float(c.replace(",", ".")) if is_number(c) else 0 for c in row[named_rows:]] for row in body])
     names = [row[0] for row in body] if named_rows else header
     if len(set(names)) < len(names) or (header and sorted(header) != sorted(names)):
-        raise InputError(
-            f"{path} must name each region once, with the same names for its rows and its columns."
-        )
+        raise InputError(f"{path} must name each region once, with the same names for its rows and its columns.")
     return weights[:, [header.index(name) for name in names]] if header else weights, names

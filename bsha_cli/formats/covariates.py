@@ -35,14 +35,12 @@ class Covariate:
             return {self.name: values}
         levels = np.unique(values)
         log.info(f"Covariate {self.name}: categorical, with levels {some(levels, 8)}.")
-        return {
-            f"{self.name}={level}": (values == level).astype(float) for level in levels[1:] if len(levels) > 1
-        } or {self.name: np.zeros(len(values))}
+        return {f"{self.name}={level}": (values == level).astype(float) for level in levels[1:] if len(levels) > 1} or {
+            self.name: np.zeros(len(values))
+        }
 
 
-def read_covariates(
-    tables: Sequence[Table], columns: Sequence[str], categorical: Sequence[str]
-) -> list[Covariate]:
+def read_covariates(tables: Sequence[Table], columns: Sequence[str], categorical: Sequence[str]) -> list[Covariate]:
     """The `columns` (by default all) of `tables`. Text columns and those named `categorical` are labels."""
     for name in (*columns, *categorical):
         if not any(table.named(name) for table in tables):

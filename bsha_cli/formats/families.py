@@ -14,9 +14,7 @@ from bsha_cli.limits import MAX_FAMILY_SIZE
 
 _ZYGOSITY = {
     **dict.fromkeys(("mz", "mzf", "mzm", "mzff", "mzmm", "monozygotic", "identical"), "MZ"),
-    **dict.fromkeys(
-        ("dz", "dzf", "dzm", "dzff", "dzmm", "dzos", "dos", "notmz", "dizygotic", "fraternal"), "DZ"
-    ),
+    **dict.fromkeys(("dz", "dzf", "dzm", "dzff", "dzmm", "dzos", "dos", "notmz", "dizygotic", "fraternal"), "DZ"),
     **dict.fromkeys(("", "nottwin", "nontwin", "sib", "sibling", "singleton", "single"), ""),
 }
 _SEXES = {"m": "male", "f": "female"}
@@ -176,9 +174,7 @@ def _abcd_pairs(table: Table, family: list[str]) -> tuple[Links, Links, Links, l
         codes = _labels(table, f"genetic_zygosity_status_{number}")
         for row, (partner, code) in enumerate(zip(partners, codes, strict=True)):
             if code not in ("", "-1", "1", "2", "3"):
-                raise InputError(
-                    f"{table.path}, line {table.lines[row]}: {code!r} is not a zygosity (1, 2, 3, -1)."
-                )
+                raise InputError(f"{table.path}, line {table.lines[row]}: {code!r} is not a zygosity (1, 2, 3, -1).")
             if (other := row_of.get(simplified(partner).removeprefix("sub"), row)) != row:
                 status[min(row, other), max(row, other)].update({code} - {"", "-1"})
     known = {pair: codes for pair, codes in status.items() if codes}
@@ -192,7 +188,7 @@ def _abcd_pairs(table: Table, family: list[str]) -> tuple[Links, Links, Links, l
     clones = [pair for pair, codes in known.items() if "1" in codes]
     clone = _groups(clones, len(family))
     contradictory = [
-        a for (a, b), codes in known.items() if clone[a] == clone[b] and codes != {"1"} or len(codes) > 1
+        a for (a, b), codes in known.items() if (clone[a] == clone[b] and codes != {"1"}) or len(codes) > 1
     ]
     return (
         clones,

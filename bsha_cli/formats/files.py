@@ -8,13 +8,14 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
 from bsha_cli.errors import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
+_DAMAGED: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error)
 
 
 def require_file(path: Path) -> Path:
@@ -30,7 +31,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     try:
         with opener(require_file(path), "rb") as stream:
             yield cast(BinaryIO, stream)
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except _DAMAGED as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Copy or make it again.") from None
 
 
@@ -46,9 +47,7 @@ def natural_order(text: object) -> list[int | str]:
 
 def match_pattern(pattern: str, *fields: str) -> list[tuple[dict[str, str], Path]]:
     """The files that match `pattern`, with the text that stood for each `{field}`. `*` matches anything."""
-    pieces = re.split(
-        "(" + "|".join([r"\*", *(rf"\{{{name}\}}" for name in fields)]) + ")", str(Path(pattern))
-    )
+    pieces = re.split("(" + "|".join([r"\*", *(rf"\{{{name}\}}" for name in fields)]) + ")", str(Path(pattern)))
     wildcard = expression = ""
     for place, piece in enumerate(pieces):
         name = piece.strip("{}")

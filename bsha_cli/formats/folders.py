@@ -45,9 +45,7 @@ def _move_in(draft: Path, out: Path, files: list[str], command: str, force: bool
     ours = {*earlier["files"], SUMMARY} if earlier.get("command") == command else set()
     for name in (*files, SUMMARY):
         if (out / name).exists() and name not in ours and not force:
-            raise InputError(
-                f"{out / name} is not from an earlier `bsha {command}`. Say --force to replace it."
-            )
+            raise InputError(f"{out / name} is not from an earlier `bsha {command}`. Say --force to replace it.")
     # From here until the summary is back, a kill leaves a folder that is plainly unfinished, and still ours.
     claim = {**read_summary(draft), "files": sorted({*files, *ours})}
     (draft / _BEING_REPLACED).write_text(to_json(claim), "utf-8")

@@ -62,7 +62,8 @@ class VolumeGrid:
         if not (
             np.array_equal(np.abs(whole[:3, :3]) @ np.abs(whole[:3, :3]).T, np.eye(3))
             and np.abs(transform(exact, corners) - moved).max() < _ROUNDING
-            and np.array_equal([moved.min(axis=0), moved.max(axis=0)], [[0, 0, 0], other.shape - 1])
+            and not moved.min(axis=0).any()
+            and np.array_equal(moved.max(axis=0), other.shape - 1)
         ):
             raise _other_kind(self, other, source)
         if np.array_equal(whole, np.eye(4)):
@@ -127,9 +128,7 @@ class CiftiGrid:
         if not isinstance(other, CiftiGrid):
             raise _other_kind(self, other, source)
         sizes = dict(zip(other.structures, other.mesh_sizes, strict=True))
-        if any(
-            sizes.get(name, size) != size for name, size in zip(self.structures, self.mesh_sizes, strict=True)
-        ):
+        if any(sizes.get(name, size) != size for name, size in zip(self.structures, self.mesh_sizes, strict=True)):
             raise _other_kind(self, other, source)
         structures = sorted({*self.structures, *other.structures})
         ours, theirs = self._keys(structures)[places], other._keys(structures)

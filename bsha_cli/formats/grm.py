@@ -75,17 +75,13 @@ class OutsideGrm:
 
 
 def _mismatch(path: Path, people: int, detail: str) -> InputError:
-    return InputError(
-        f"{path} does not fit the {people:,} people of its .id file ({detail}). Is it truncated?"
-    )
+    return InputError(f"{path} does not fit the {people:,} people of its .id file ({detail}). Is it truncated?")
 
 
 def binary_layout(path: Path, people: int, any_layout: bool) -> tuple[str, bool]:
     """A binary GRM's number type and whether it is square, which only its size tells."""
     size = require_file(path).stat().st_size
-    for dtype, square in (("<f4", False), ("<f8", True), ("<f4", True), ("<f8", False))[
-        : 4 if any_layout else 1
-    ]:
+    for dtype, square in (("<f4", False), ("<f8", True), ("<f4", True), ("<f8", False))[: 4 if any_layout else 1]:
         if size == np.dtype(dtype).itemsize * (people**2 if square else triangle_size(people)):
             return dtype, square
     raise _mismatch(path, people, f"it has {size:,} bytes")
@@ -96,9 +92,7 @@ def _read_binary(path: Path, people: int, any_layout: bool) -> Array:
     if not square:
         return np.fromfile(path, dtype).astype(np.float32, copy=False)
     with path.open("rb") as file:
-        return np.concatenate(
-            [np.fromfile(file, dtype, people)[: i + 1].astype(np.float32) for i in range(people)]
-        )
+        return np.concatenate([np.fromfile(file, dtype, people)[: i + 1].astype(np.float32) for i in range(people)])
 
 
 @contextmanager
@@ -113,9 +107,7 @@ def _numbers_in(path: Path) -> Iterator[Iterator[bytes]]:
 def _read_rows(path: Path, people: int) -> Array:
     """plink2's text, as a triangle or a square."""
     with _numbers_in(path) as lines:
-        rows = [
-            np.array(line.split()[: i + 1], np.float32) for i, line in enumerate(filter(bytes.strip, lines))
-        ]
+        rows = [np.array(line.split()[: i + 1], np.float32) for i, line in enumerate(filter(bytes.strip, lines))]
     if len(rows) != people or sum(map(len, rows)) != triangle_size(people):
         raise _mismatch(path, people, f"it has {len(rows):,} rows")
     return np.concatenate(rows)

@@ -21,14 +21,10 @@ def _is_image(cell: str) -> bool:
 
 def from_list(path: Path, id_column: str | None) -> ImageFiles:
     """A relative path is taken from the list's own folder or, where no file is there, from the working one."""
-    table = read_table(
-        path, id_column, values=max(sum(map(_is_image, row)) for row in read_cells(path).rows) or 1
-    )
+    table = read_table(path, id_column, values=max(sum(map(_is_image, row)) for row in read_cells(path).rows) or 1)
     columns = [cells for cells in table.columns.values() if any(map(_is_image, cells))]
     if not 1 <= len(columns) <= 2:
-        raise InputError(
-            f"{path} needs one column of image paths, or two for hemispheres, and has {len(columns)}."
-        )
+        raise InputError(f"{path} needs one column of image paths, or two for hemispheres, and has {len(columns)}.")
     rows = list(zip(*columns, strict=True))
     kept = [row for row, cells in enumerate(rows) if MISSING.isdisjoint(map(str.casefold, cells))]
     if len(kept) < len(rows):
@@ -57,7 +53,5 @@ def from_pattern(pattern: Path) -> ImageFiles:
     each = 2 if "{hemi}" in str(pattern) else 1
     for name, own in files.items():
         if len(own) != each:
-            raise InputError(
-                f"{pattern} matches {some(own)} for {name!r}, who needs {each}. Narrow the pattern."
-            )
+            raise InputError(f"{pattern} matches {some(own)} for {name!r}, who needs {each}. Narrow the pattern.")
     return People.of(list(files), None, pattern), [tuple(own) for own in files.values()]

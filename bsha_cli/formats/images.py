@@ -7,13 +7,16 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from xml.parsers.expat import ExpatError
 
 import nibabel as nib
 import numpy as np
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError
@@ -22,7 +25,7 @@ from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid
 from bsha_cli.limits import MAX_IMAGE_VOXELS, MAX_PEOPLE, require_at_most
 
 _UNREADABLE = (
-    *(nib.filebasedimages.ImageFileError, nib.spatialimages.HeaderDataError, nib.wrapstruct.WrapStructError),
+    *(ImageFileError, HeaderDataError, WrapStructError),
     *(OSError, EOFError, ValueError, KeyError, TypeError, AssertionError, ExpatError, zlib.error),
 )
 _MOST_DEFLATE_SHRINKS = 1032
@@ -39,7 +42,6 @@ class Image:
     count: int
     frames: Callable[[Array], Iterator[Array]]
     names: dict[int, str] = field(default_factory=dict)  # of label codes, where the file has them
-    doubt: str = ""  # why its left and right cannot be trusted
 
     def single(self, places: Array | None = None) -> Array:
         """The values of a file that must hold one frame."""
@@ -71,21 +73,8 @@ def side_of(path: Path, structure: str = "") -> str:
     return sides[0] if len(sides) == 1 else ""
 
 
-def open_image(path: Path, trust_sform: bool = False) -> Image:
-    """Read a file's header. Only GIFTI and FreeSurfer's labels, which have none, are read whole.
-
-    Some widely shipped atlases have a wrong qform, so they are read with `trust_sform`.
-    """
-    image = _open_any(path)
-    if image.doubt and not trust_sform:
-        raise InputError(
-            f"{path} {image.doubt}. Find which is true, and copy it over the other "
-            "(fslorient -copysform2qform or -copyqform2sform)."
-        )
-    return image
-
-
-def _open_any(path: Path) -> Image:
+def open_image(path: Path) -> Image:
+    """Read a file's header. Only GIFTI's and FreeSurfer's label files, which have none, are read whole."""
     with readable(path):
         if path.suffix == ".annot":
             return _open_annotation(path)
@@ -151,12 +140,8 @@ def _open_gifti(path: Path) -> Image:
     if not arrays or any(array.intent == nib.nifti1.intent_codes["pointset"] for array in file.darrays):
         raise InputError(f"{path} holds no values. If it is a surface's mesh, give it with --mesh.")
     values = np.vstack([array.reshape(len(array), -1).T for array in arrays])
-    grid = SurfaceGrid(
-        [values.shape[1]], [side_of(path, file.meta.get("AnatomicalStructurePrimary", ""))], "gifti"
-    )
-    return _held(
-        path, grid, values, {label.key: getattr(label, "label", "") or "" for label in file.labeltable.labels}
-    )
+    grid = SurfaceGrid([values.shape[1]], [side_of(path, file.meta.get("AnatomicalStructurePrimary", ""))], "gifti")
+    return _held(path, grid, values, {label.key: getattr(label, "label", "") or "" for label in file.labeltable.labels})
 
 
 def _open_cifti(path: Path) -> Image | None:
@@ -228,9 +213,7 @@ class _Stored:
             require_file(self.path).stat().st_size,
         )
         if needed > size * (_MOST_DEFLATE_SHRINKS if self.path.suffix in (".gz", ".mgz") else 1):
-            raise InputError(
-                f"{self.path} is truncated: its header claims {needed:,} bytes, and it has {size:,}."
-            )
+            raise InputError(f"{self.path} is truncated: its header claims {needed:,} bytes, and it has {size:,}.")
 
     def scaled(self, values: Array) -> Array:
         return values if (self.slope, self.shift) == (1, 0) else values * np.float64(self.slope) + self.shift
@@ -252,23 +235,29 @@ def _open_volume(path: Path) -> Image:
     if not isinstance(file, nib.analyze.AnalyzeImage | nib.MGHImage):
         raise InputError(f"{path} is a {type(file).__name__}, which bsha does not read. Convert it to NIfTI.")
     proxy, shape = file.dataobj, [int(side) for side in (*file.shape, 1, 1)]
-    stored = _Stored(
-        Path(file.file_map["image"].filename), proxy.offset, proxy.dtype, proxy.slope, proxy.inter
-    )
+    stored = _Stored(Path(file.file_map["image"].filename), proxy.offset, proxy.dtype, proxy.slope, proxy.inter)
     size, count = math.prod(shape[:3]), math.prod(shape[3:])
     stored.check_size(size, count)
-    if count != max(shape[3:] + [1]):
+    if count != max([*shape[3:], 1]):
         raise InputError(f"{path} has the shape {file.shape}: more than one value for each voxel and person.")
-    frames = partial(stored.frames, size, count)
+    grid: Grid
     if isinstance(file, nib.MGHImage) and size == max(shape[:3]):
-        return Image(str(path), SurfaceGrid([size], [side_of(path)], "mgh"), count, frames)
+        grid = SurfaceGrid([size], [side_of(path)], "mgh")
+    else:
+        grid = VolumeGrid(np.array(shape[:3]), np.array(file.affine, float), _checked_space(file, path))
+    return Image(str(path), grid, count, lambda places: stored.frames(size, count, places))
+
+
+def _checked_space(file: Any, path: Path) -> int:
+    """NIfTI's code for the image's space, once it is clear which side is left."""
     if not np.isfinite(file.affine).all() or np.linalg.det(file.affine) == 0:
         raise InputError(f"{path} has no usable voxel sizes or orientation in its header.")
-    code, doubt = 0, ""
-    if isinstance(header := file.header, nib.Nifti1Header):
-        (qform, q_code), (sform, s_code) = header.get_qform(coded=True), header.get_sform(coded=True)
-        code = s_code or q_code
-        if q_code and s_code and np.linalg.det(qform) * np.linalg.det(sform) < 0:
-            doubt = "has a qform and an sform that disagree on left and right"
-    grid = VolumeGrid(np.array(shape[:3]), np.array(file.affine, float), int(code or 2))
-    return Image(str(path), grid, count, frames, doubt=doubt)
+    if not isinstance(file.header, nib.Nifti1Header):
+        return 2
+    (qform, q_code), (sform, s_code) = file.header.get_qform(coded=True), file.header.get_sform(coded=True)
+    if q_code and s_code and qform[0, :3] @ sform[0, :3] < 0:
+        raise InputError(
+            f"{path} has a qform and an sform that disagree on left and right. Find which is true, and copy "
+            "it over the other (fslorient -copysform2qform or -copyqform2sform)."
+        )
+    return int(s_code or q_code or 2)

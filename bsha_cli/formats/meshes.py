@@ -34,9 +34,7 @@ def _read_mesh(path: Path) -> Mesh:
             file = nib.load(path)
             points, triangles = (file.get_arrays_from_intent(intent) for intent in ("pointset", "triangle"))
             if not (points and triangles):
-                raise InputError(
-                    f"{path} has no mesh in it. --mesh takes a .surf.gii or a FreeSurfer surface."
-                )
+                raise InputError(f"{path} has no mesh in it. --mesh takes a .surf.gii or a FreeSurfer surface.")
             vertices, faces = points[0].data, triangles[0].data
             structure = points[0].meta.get("AnatomicalStructurePrimary", "")
         else:
@@ -57,9 +55,7 @@ def places_of_vertices(grid: Grid, meshes: Sequence[Mesh]) -> list[Array]:
     if not isinstance(grid, CiftiGrid):
         places = grid.locate(np.arange(grid.size), grid_of(meshes), source)
         return np.split(places, [len(mesh.vertices) for mesh in meshes[:-1]])
-    surfaces = sorted(
-        (name, number) for number, name in enumerate(grid.structures) if grid.mesh_sizes[number]
-    )
+    surfaces = sorted((name, number) for number, name in enumerate(grid.structures) if grid.mesh_sizes[number])
     if [grid.mesh_sizes[number] for _, number in surfaces] != [len(mesh.vertices) for mesh in meshes]:
         needed = " and ".join(f"{grid.mesh_sizes[number]:,} vertices for {name}" for name, number in surfaces)
         raise InputError(f"The CIFTI needs a --mesh of {needed or 'nothing'}, which {source} does not give.")

@@ -63,9 +63,7 @@ class Fileset:
         with path.open("rb") as file:
             magic = file.read(3)
         if magic[:2] != b"\x6c\x1b" or (self.format == "bed" and magic[2:] != b"\x01"):
-            raise InputError(
-                f"{path} is not a variant-major PLINK .{self.format} file. Make it again with plink2."
-            )
+            raise InputError(f"{path} is not a variant-major PLINK .{self.format} file. Make it again with plink2.")
         expected = 3 + variants * ((people + 3) // 4)
         if self.format == "bed" and path.stat().st_size != expected:
             raise InputError(
@@ -88,9 +86,7 @@ class Fileset:
             return calls
 
         try:
-            with pgenlib.PgenReader(
-                bytes(self.files[0]), people, len(alleles), allele_idx_offsets=offsets
-            ) as file:
+            with pgenlib.PgenReader(bytes(self.files[0]), people, len(alleles), allele_idx_offsets=offsets) as file:
                 yield read
         except RuntimeError as error:
             raise InputError(
@@ -117,16 +113,12 @@ def _read_variants(path: Path) -> Variants:
             ("alt", "S64" if skipped else "S1"),
             ("ref", "S1"),
         ]
-        table = np.loadtxt(
-            path, fields, comments=None, skiprows=skipped, usecols=columns, ndmin=1, encoding="latin-1"
-        )
+        table = np.loadtxt(path, fields, comments=None, skiprows=skipped, usecols=columns, ndmin=1, encoding="latin-1")
     except ValueError as error:
         raise InputError(f"{path} is truncated or not PLINK's list of variants ({error}).") from None
     codes, which = np.unique(table["chromosome"].copy().view(np.uint64), return_inverse=True)
     names = [code.decode("latin-1").lower() for code in codes.view("S8")]
-    chromosome = np.array([_AUTOSOMES.index(name) % 22 + 1 if name in _AUTOSOMES else 0 for name in names])[
-        which
-    ]
+    chromosome = np.array([_AUTOSOMES.index(name) % 22 + 1 if name in _AUTOSOMES else 0 for name in names])[which]
     alleles = 2 + np.char.count(table["alt"], b",") if skipped else np.full(len(table), 2)
     return Variants(
         (chromosome > 0) & (table["position"] >= 0),
@@ -144,9 +136,7 @@ def _pandas_plink_reader(fileset: Fileset) -> ReadBlock:
         raise InputError("--reader pandas-plink needs an extra: pip install '.[pandas-plink]'.") from None
     variants, _, dosages = read_plink(str(fileset.prefix), verbose=False)
     assert len(variants) == dosages.shape[0]
-    return lambda numbers: np.nan_to_num(dosages[numbers].compute(), nan=MISSING_CALL).astype(
-        np.int8, order="C"
-    )
+    return lambda numbers: np.nan_to_num(dosages[numbers].compute(), nan=MISSING_CALL).astype(np.int8, order="C")
 
 
 def find_filesets(prefixes: Sequence[Path], format: str) -> list[Fileset]:
@@ -184,9 +174,7 @@ def write_bed(prefix: Path, ids: Sequence[str], calls: Iterable[Array]) -> None:
         file.write(b"\x6c\x1b\x01")
         for block in calls:
             bits = np.pad(codes[block.view(np.uint8)], ((0, 0), (0, -len(ids) % 4)))
-            file.write(
-                (bits[:, ::4] | bits[:, 1::4] << 2 | bits[:, 2::4] << 4 | bits[:, 3::4] << 6).tobytes()
-            )
+            file.write((bits[:, ::4] | bits[:, 1::4] << 2 | bits[:, 2::4] << 4 | bits[:, 3::4] << 6).tobytes())
             variants += len(block)
     bim.write_text(
         "".join(f"{1 + 22 * n // variants}\tsnp{n + 1}\t0\t{100 * (n + 1)}\tA\tG\n" for n in range(variants))

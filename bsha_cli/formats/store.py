@@ -49,9 +49,7 @@ def write_tree(group: h5py.Group, tree: Mapping[str, Any]) -> None:
         elif value.dtype.kind in "OU":
             group[name] = np.char.encode(value.astype(str), "utf-8") if value.size else np.empty(0, "S1")
         else:
-            chunks = value.size > 0 and tuple(
-                min(side, 2**18 if value.ndim == 1 else 512) for side in value.shape
-            )
+            chunks = value.size > 0 and tuple(min(side, 2**18 if value.ndim == 1 else 512) for side in value.shape)
             group.create_dataset(name, data=value, chunks=chunks or None, fletcher32=bool(chunks))
     if plain:
         group.create_dataset(_PLAIN, data=np.array([to_json(plain).encode()]), fletcher32=True)
@@ -125,9 +123,7 @@ class Stored:
     def __init__(self, path: Path, *kinds: str, parts: bool = False) -> None:
         """Open a file of one of `kinds` (or any); one `--part` of a result only if `parts` allows it."""
         self.path = path
-        wanted = (
-            " or ".join(f"`bsha {command}`" for command, kind in KINDS.items() if kind in kinds) or "bsha"
-        )
+        wanted = " or ".join(f"`bsha {command}`" for command, kind in KINDS.items() if kind in kinds) or "bsha"
         if not h5py.is_hdf5(require_file(path)):
             raise InputError(f"{path} is not a bsha file. Give the .h5 file that {wanted} writes.")
         with _undamaged(path):
@@ -142,9 +138,7 @@ class Stored:
             raise InputError(f"{path} holds {self.kind}, but the output of {wanted} is needed here.")
         self.about: Tree = self["about"]
         if self.about.get("part") and not parts:
-            raise InputError(
-                f"{path} is only part {self.about['part']}. Join all the parts with `bsha merge`."
-            )
+            raise InputError(f"{path} is only part {self.about['part']}. Join all the parts with `bsha merge`.")
 
     def __enter__(self) -> "Stored":
         return self

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,7 +42,7 @@ class Table:
 
     path: Path
     people: People
-    columns: dict[str, Sequence[str]]
+    columns: Mapping[str, Sequence[str]]
     lines: list[int]
     separator: str
     plink: bool
@@ -134,9 +134,7 @@ def read_table(path: Path, id_column: str | None = None, values: int | None = No
     iid = simple.index(next(name for name in _id_names(id_column) if name in simple))
     fid = simple.index("fid") if "fid" in simple and simple.index("fid") != iid else None
     if "" in by_place[iid]:
-        raise InputError(
-            f"{path}, line {lines[by_place[iid].index('')]}: this row has no ID. Mend or remove it."
-        )
+        raise InputError(f"{path}, line {lines[by_place[iid].index('')]}: this row has no ID. Mend or remove it.")
     places = [place for place in range(len(header)) if place not in (iid, fid)]
     # A first column with no name is the row numbers that R and pandas add.
     places = [place for place in places if header[place] or (place > 0 and any(by_place[place]))]
@@ -173,9 +171,7 @@ def _assume_header(cells: Cells, id_column: str | None, values: int | None) -> t
     path = cells.path
     start = next((place for place, row in enumerate(cells.rows) if not row[0].startswith("#")), 0)
     first, *rest = cells.rows[start:]
-    width = max(
-        (place + 1 for row in cells.rows[start:] for place, cell in enumerate(row) if cell), default=0
-    )
+    width = max((place + 1 for row in cells.rows[start:] for place, cell in enumerate(row) if cell), default=0)
     is_text = [bool(cell) and not is_number(cell) and cell.casefold() not in MISSING for cell in first]
     numeric = [
         2 * sum(place < len(row) and is_number(row[place]) for row in rest[:20]) > len(rest[:20])
@@ -187,13 +183,9 @@ def _assume_header(cells: Cells, id_column: str | None, values: int | None) -> t
     repetitive = 1 <= ids <= 2 and 2 * len({tuple(row[:ids]) for row in rest}) < len(rest)
     if headed or repetitive or ids > 2 or sum(map(bool, first)) < min(width, 2):
         asked = f"no column {id_column!r}" if id_column else "no ID column that bsha knows"
-        raise InputError(
-            f"{path} has {asked}: it starts with {some(first)}. Name the column with --id-column."
-        )
+        raise InputError(f"{path} has {asked}: it starts with {some(first)}. Name the column with --id-column.")
     if ids < 1:
-        raise InputError(
-            f"{path} has no IDs beside its values. People are matched by ID, so add an ID column."
-        )
+        raise InputError(f"{path} has no IDs beside its values. People are matched by ID, so add an ID column.")
     stem = path.name.split(".")[0]
     return [*["FID", "IID"][2 - ids :], *(f"{stem}_{number + 1}" for number in range(width - ids))], start
 

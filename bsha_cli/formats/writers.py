@@ -22,8 +22,7 @@ def write_map(folder: Path, name: str, grid: Grid, values: Array) -> list[Path]:
         prefixes = {"L": "lh.", "R": "rh.", "": ""}
         return [_write_mgh(folder / f"{prefixes[side]}{name}.mgh", half) for side, half in halves]
     return [
-        _write_gifti(folder / f"{name}{f'.{side}' if side else ''}.func.gii", name, side, half)
-        for side, half in halves
+        _write_gifti(folder / f"{name}{f'.{side}' if side else ''}.func.gii", name, side, half) for side, half in halves
     ]
 
 

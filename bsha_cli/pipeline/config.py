@@ -81,9 +81,7 @@ class Section:
         """Its settings under `overrides`: one, or one for each combination of the values that it lists."""
         values = {**self.values, **overrides}
         listed = {
-            name: value
-            for name, value in values.items()
-            if name in _MAY_VARY and isinstance(value, list) and value
+            name: value for name, value in values.items() if name in _MAY_VARY and isinstance(value, list) and value
         }
         combinations = (dict(zip(listed, each, strict=True)) for each in product(*listed.values()))
         return list(dict.fromkeys(self.command.settings(**(values | each)) for each in combinations))

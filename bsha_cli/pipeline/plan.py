@@ -35,7 +35,7 @@ class Plan:
         if "simulate" in self.config:
             self._add("simulate", "study")
         relations = self._add_relations()
-        inputs = {}
+        inputs: dict[str, Any] = {}
         if "table" not in table_of(self.config, "phenotypes", self.path):
             inputs["atlas"] = self._add("atlas")[0]
         (phenotypes,) = self._add("phenotypes", **inputs)
@@ -54,9 +54,7 @@ class Plan:
         imported = "import" in table_of(self.config, "grm", self.path)
         if sum(("genotypes" in self.config, imported, "families" in self.config)) != 1:
             self.problems.append(
-                UsageError(
-                    f"{self.path} needs exactly one of [genotypes], [grm] with import, and [families]."
-                )
+                UsageError(f"{self.path} needs exactly one of [genotypes], [grm] with import, and [families].")
             )
         if "families" in self.config:
             return self._add("families")[0]
@@ -70,18 +68,14 @@ class Plan:
             for key in wired.keys() & section.paths.keys()
         ]
         needed = [
-            each.key
-            for each in section.command.inputs
-            if each.required and each.name not in {**section.paths, **wired}
+            each.key for each in section.command.inputs if each.required and each.name not in {**section.paths, **wired}
         ]
         complaints += [f"[{name}] in {self.path} needs {key}." for key in needed]
         variants = self._variants(section, complaints)
         self.problems += [UsageError(text) for text in complaints if text not in map(str, self.problems)]
         outs = [self.folder / (out or f"{KINDS[name]}{_label(name, each, variants)}.h5") for each in variants]
         paths = section.paths | wired
-        self.tasks += [
-            Task(name, path, each, paths, self.runtime) for path, each in zip(outs, variants, strict=True)
-        ]
+        self.tasks += [Task(name, path, each, paths, self.runtime) for path, each in zip(outs, variants, strict=True)]
         return outs
 
     def _variants(self, section: Section, complaints: list[str]) -> list[Settings]:
@@ -92,9 +86,7 @@ class Plan:
                 return Section(section.command, {}, values).variants()
             except UsageError as error:
                 complaints.append(f"[{section.command.name}] in {self.path}: {error}")
-                named = [
-                    key for key in values if f"--{key.replace('_', '-')} " in f"{error} ".replace(",", " ")
-                ]
+                named = [key for key in values if f"--{key.replace('_', '-')} " in f"{error} ".replace(",", " ")]
                 values = {key: value for key, value in values.items() if named and key not in named}
 
 
@@ -102,7 +94,5 @@ def _label(name: str, settings: Any, variants: list[Settings]) -> str:
     """What tells one variant's file from the others'."""
     if name == "estimate":
         return f"_{settings.method}"
-    changed = [
-        key for key in PRIORS if name == "sample" and getattr(settings, key) != getattr(variants[0], key)
-    ]
+    changed = [key for key in PRIORS if name == "sample" and getattr(settings, key) != getattr(variants[0], key)]
     return "".join(f"_{key}={getattr(settings, key):g}" for key in changed)

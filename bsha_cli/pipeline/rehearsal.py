@@ -56,10 +56,7 @@ def rehearse(plan: Plan, executor: str) -> None:
             with rehearsal.noting_faults():
                 check(
                     task.settings,
-                    {
-                        each.name: as_paths(task.paths.get(each.name))
-                        for each in COMMANDS[task.command].inputs
-                    },
+                    {each.name: as_paths(task.paths.get(each.name)) for each in COMMANDS[task.command].inputs},
                 )
     if rehearsal.cohort:
         rehearsal.tell_needs(plan.tasks, on_this_machine=executor == "local")
@@ -95,9 +92,7 @@ class _Rehearsal:
         keep, remove = (next(iter(paths[name]), None) for name in ("keep", "remove"))
         study = find_genotyped(settings, _lose, paths["bfile"], paths["pfile"], keep, remove)
         self.related, self.sizes = study.people, Sizes(variants=sum(map(len, study.usable)))
-        log.info(
-            f"The genotypes have {len(study.people):,} people and {self.sizes.variants:,} autosomal SNPs."
-        )
+        log.info(f"The genotypes have {len(study.people):,} people and {self.sizes.variants:,} autosomal SNPs.")
 
     def grm(self, _: Any, paths: dict[str, list[Path]]) -> None:
         for path in paths["import_"]:
@@ -114,9 +109,7 @@ class _Rehearsal:
 
     def atlas(self, settings: Any, paths: dict[str, list[Path]]) -> None:
         self.space = build_space(settings, log.warning, paths)
-        log.info(
-            f"The atlas has {len(self.space):,} {self.space.unit} in {len(self.space.region_names):,} regions."
-        )
+        log.info(f"The atlas has {len(self.space):,} {self.space.unit} in {len(self.space.region_names):,} regions.")
 
     def phenotypes(self, settings: Any, paths: dict[str, list[Path]]) -> None:
         phenotypes.check_choice(settings, bool(paths.pop("atlas")), dict(paths))
@@ -155,9 +148,7 @@ class _Rehearsal:
             self.cohort = Cohort.match(self.related, self.measured, usable, checked, _lose)
             self.cohort.design()
             later = "" if self.twins else ", before genotype QC and the check for relatives"
-            log.info(
-                f"{len(self.cohort):,} people will be in the analysis{later}: {some(self.cohort.people.iid)}."
-            )
+            log.info(f"{len(self.cohort):,} people will be in the analysis{later}: {some(self.cohort.people.iid)}.")
             if self.pedigree:
                 self.pedigree = self.pedigree[self.cohort.relation_rows]
                 log.info(f"They are {describe(self.pedigree)}.")
@@ -186,9 +177,7 @@ class _Rehearsal:
     def tell_needs(self, tasks: list[Task], on_this_machine: bool) -> None:
         total = 0.0
         for task in tasks:
-            group = {"genotypes": self.related, "grm": self.related, "phenotypes": self.measured}.get(
-                task.command
-            )
+            group = {"genotypes": self.related, "grm": self.related, "phenotypes": self.measured}.get(task.command)
             smooth = getattr(task.settings, "method", "") == "smooth"
             sizes = replace(
                 self.sizes,
@@ -200,7 +189,8 @@ class _Rehearsal:
             memory, disk = needs(task.command, sizes)
             total += 0 if task.out.exists() else disk
             log.info(
-                f"{task.command} ({task.out.name}) needs {memory / limits.GB:.2f} GB of memory and {disk / limits.GB:.2f} GB of disk."
+                f"{task.command} ({task.out.name}) needs {memory / limits.GB:.2f} GB of memory "
+                f"and {disk / limits.GB:.2f} GB of disk."
             )
             with self.noting_faults():
                 limits.require_room(task.command, task.out, memory * on_this_machine, 0, task.runtime.memory)

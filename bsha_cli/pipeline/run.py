@@ -10,9 +10,7 @@ from bsha_cli.progress import log
 from bsha_cli.settings import Runtime
 
 
-def run(
-    config: PathLike, *, executor: str = "local", dry_run: bool = False, runtime: Runtime = Runtime()
-) -> Path:
+def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, runtime: Runtime = Runtime()) -> Path:
     """Bring a config's outputs up to date, "local"ly or on "slurm"; returns their folder."""
     if executor not in ("local", "slurm"):
         raise UsageError(f"--executor takes local or slurm, not {executor!r}.")

@@ -62,11 +62,7 @@ def _work(task: Task, spent: list[Path]) -> None:
 
 
 def _can_split(task: Task) -> bool:
-    whole_only = (
-        task.paths.get("import_")
-        or task.paths.get("gcta")
-        or getattr(task.settings, "method", "") == "smooth"
-    )
+    whole_only = task.paths.get("import_") or task.paths.get("gcta") or getattr(task.settings, "method", "") == "smooth"
     return bool(COMMANDS[task.command].splits) and not whole_only
 
 
@@ -86,9 +82,7 @@ def run_on_slurm(plan: Plan) -> None:
 
     try:
         for task in plan.tasks:
-            after = [
-                job for out, own in last.items() if task.reads(out) or out.name == "study" for job in own
-            ]
+            after = [job for out, own in last.items() if task.reads(out) for job in own]
             wanted = resources[task.command]
             if not after and task.is_current():
                 log.info(f"{task.command}: {task.out} is up to date.")
@@ -98,9 +92,7 @@ def run_on_slurm(plan: Plan) -> None:
                 parts, merge = task.split(wanted.parts)
                 if task.command == "project":  # the other parts reuse the first one's eigenvectors
                     after = submit([parts.pop(0)], wanted, after, [])
-                last[task.out] = submit(
-                    [merge], wanted, submit(parts, wanted, after, []), merge.paths["parts"]
-                )
+                last[task.out] = submit([merge], wanted, submit(parts, wanted, after, []), merge.paths["parts"])
         _wait(jobs)
     except BaseException:
         if jobs:
@@ -108,9 +100,7 @@ def run_on_slurm(plan: Plan) -> None:
         raise
 
 
-def _submit(
-    logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], spent: list[Path]
-) -> list[Any]:
+def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], spent: list[Path]) -> list[Any]:
     import submitit
 
     extra = {}
@@ -133,9 +123,7 @@ def _submit(
     try:
         return list(executor.map_array(_work, tasks, [spent] * len(tasks)))
     except submitit.core.utils.FailedJobError as error:
-        raise InputError(
-            f"Slurm refused the job for {tasks[0].command}: {str(error).strip()} Check [slurm]."
-        ) from None
+        raise InputError(f"Slurm refused the job for {tasks[0].command}: {str(error).strip()} Check [slurm].") from None
 
 
 def _queued() -> set[str] | None:
@@ -158,9 +146,11 @@ def _wait(jobs: dict[Any, Task]) -> None:
         for job, task in list(waiting.items()):
             if job.paths.result_pickle.exists():
                 failed = pickle.loads(job.paths.result_pickle.read_bytes())[0] != "success"
-            elif queued is None or job.job_id in queued:
-                continue
-            elif not (failed := time.monotonic() - gone_since.setdefault(job, time.monotonic()) > _GRACE):
+            elif (
+                queued is None
+                or job.job_id in queued
+                or not (failed := time.monotonic() - gone_since.setdefault(job, time.monotonic()) > _GRACE)
+            ):
                 continue
             if failed:
                 raise InputError(

@@ -27,9 +27,7 @@ class Task:
         start = time.monotonic()
         step(out=self.out, settings=self.settings, runtime=self.runtime, **self.paths)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        log.debug(
-            f"{self.command} took {time.monotonic() - start:.1f} s; the peak of memory is {peak:.2f} GB."
-        )
+        log.debug(f"{self.command} took {time.monotonic() - start:.1f} s; the peak of memory is {peak:.2f} GB.")
 
     def is_current(self) -> bool:
         from bsha_cli.steps.provenance import is_current  # NumPy and h5py, which help does not need
@@ -38,10 +36,10 @@ class Task:
             return False
         return is_current(self.command, self.out, self.settings, self.paths, self.runtime.part)
 
-    def reads(self, path: Path) -> bool:
-        return any(
-            path == given or (isinstance(given, list) and path in given) for given in self.paths.values()
-        )
+    def reads(self, output: Path) -> bool:
+        """Whether an input is `output`, or lies in that folder."""
+        inputs = (path for given in self.paths.values() for path in (given if isinstance(given, list) else [given]))
+        return any(path.resolve().is_relative_to(output.resolve()) for path in inputs)
 
     def split(self, count: int) -> tuple[list[Self], Self]:
         """The tasks for `count` parts, and the task that joins them."""
@@ -53,6 +51,4 @@ class Task:
             )
             for index in range(1, count + 1)
         ]
-        return parts, replace(
-            self, command="merge", settings=Settings(), paths={"parts": [part.out for part in parts]}
-        )
+        return parts, replace(self, command="merge", settings=Settings(), paths={"parts": [part.out for part in parts]})

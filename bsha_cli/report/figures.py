@@ -56,9 +56,7 @@ def side_by_side(views: Sequence[View], rows: dict[str, Array], label: str, top:
         panels[0].set_ylabel(name, fontsize=11)
     for panel, view in zip(axes[0], views, strict=True):
         panel.set_title(view.title.replace(", ", ",\n"), fontsize=9)
-    figure.colorbar(
-        ScalarMappable(Normalize(0, top), COLOURS), ax=axes, label=label, aspect=12 + 4 * len(rows)
-    )
+    figure.colorbar(ScalarMappable(Normalize(0, top), COLOURS), ax=axes, label=label, aspect=12 + 4 * len(rows))
     return _png(figure)
 
 
@@ -72,10 +70,8 @@ def p_values(logp: Array, h2: Array | None, selected: Array) -> bytes:
     axes[0].set(xlabel="Expected −log₁₀ p", ylabel="Observed −log₁₀ p")
     axes[0].legend(frameon=False, fontsize=9)
     if h2 is not None:
-        axes[1].hist(h2[selected] if selected.any() else h2, np.linspace(0, 1, 26), color=_INK)
-        axes[1].set(
-            xlabel="h² where significant" if selected.any() else "h² (nowhere significant)", ylabel="Count"
-        )
+        axes[1].hist(h2[selected] if selected.any() else h2, 25, range=(0, 1), color=_INK)
+        axes[1].set(xlabel="h² where significant" if selected.any() else "h² (nowhere significant)", ylabel="Count")
         axes[1].yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _png(figure)
 
@@ -90,9 +86,7 @@ def traces(drawn: dict[str, Array], diagnostics: Tree, first_sweep: int, last_sw
             alpha=0.8,
         )
         found = diagnostics[name]
-        numbers = (
-            "" if found["ess"] is None else "\nR-hat {r_hat:.2f}, effective size {ess:,.0f}".format(**found)
-        )
+        numbers = "" if found["ess"] is None else "\nR-hat {r_hat:.2f}, effective size {ess:,.0f}".format(**found)
         panel.set_title(title + numbers, fontsize=10)
         panel.set_xlabel("Sweep")
     return _png(figure)

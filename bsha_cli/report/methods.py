@@ -49,14 +49,9 @@ def _project(facts: Tree) -> str:
     text = "Values were rank-normalised. " * facts["rank_normalize"]
     text += f"The analysis of {facts['n_samples']:,} people adjusted for {', '.join(removed) or 'the mean alone'}."
     if facts["design"] == "twins":
+        pairs = "{n_mz_pairs:,} MZ pairs, {n_dz_pairs:,} DZ pairs and {n_sibling_pairs:,} pairs of siblings"
         own = " Twins were given a shared environment of their own." * (facts["twin_share"] is not None)
-        return (
-            text
-            + " It had {n_mz_pairs:,} MZ pairs, {n_dz_pairs:,} DZ pairs and {n_sibling_pairs:,} pairs of siblings.".format(
-                **facts
-            )
-            + own
-        )
+        return f"{text} It had {pairs.format(**facts)}.{own}"
     if facts["keep_related"]:
         return text + " Relatives were kept."
     return text + f" No two had a GRM entry above {facts['related_above']:g} once ancestry was allowed for."
@@ -74,11 +69,8 @@ def _sample(facts: Tree) -> str:
         "discarding {burn_in:,}, with μ = ({mu1:g}, {mu2:g}), φ = ({phi1:g}, {phi2:g}) and {components} components"
     ).format(**facts) + without
     if facts["as_published"]:
-        return (
-            text
-            + ", and the published priors IG({a0:g}, {b0:g}) on η² and IG({a1:g}, {b1:g}) on σ².".format(
-                **facts
-            )
+        return text + ", and the published priors IG({a0:g}, {b0:g}) on η² and IG({a1:g}, {b1:g}) on σ².".format(
+            **facts
         )
     text += ". Unlike the paper, its Dirichlet process was on h²"
     if facts["screen"]:
@@ -86,11 +78,9 @@ def _sample(facts: Tree) -> str:
             f", and voxels were first screened at a family-wise 5% by {facts['screen_permutations']:,} permutations "
             "with threshold-free cluster enhancement (Smith and Nichols 2009)"
         )
-    chosen = ", chosen by held-out likelihood" * ("weight_scores" in facts)
-    return (
-        text
-        + f". The likelihood had a weight of {facts['weight']:g}{chosen}, and intervals are each voxel's own likelihood's."
-    )
+    text += f". The likelihood had a weight of {facts['weight']:g}"
+    text += ", chosen by held-out likelihood" * ("weight_scores" in facts)
+    return text + ", and intervals are those of each voxel's own likelihood."
 
 
 def _estimate(facts: Tree) -> str:
@@ -98,10 +88,7 @@ def _estimate(facts: Tree) -> str:
     reml = "restricted maximum likelihood " + ("(Chen et al.)" if twins else "(REML; Yang et al. 2011)")
     text = "Heritability was estimated by " + _ESTIMATORS.get(facts["method"], reml).format(**facts)
     if facts["method"] == "smooth":
-        text += (
-            f", to a width of {facts['fwhm']:.1f} mm"
-            + " or less where the map changes sharply" * facts["adaptive"]
-        )
+        text += f", to a width of {facts['fwhm']:.1f} mm" + " or less where the map changes sharply" * facts["adaptive"]
     model = f" under the {facts['model'].upper()} model" * twins + ", in twins only" * facts["twins_only"]
     return text + model + ", with the false discovery rate held at 5%."
 
@@ -115,9 +102,7 @@ def _permute(facts: Tree) -> str:
 
 
 def _compare(_: Tree) -> str:
-    return (
-        "Methods were compared by five-fold held-out likelihood, with every choice made again in each fold."
-    )
+    return "Methods were compared by five-fold held-out likelihood, with every choice made again in each fold."
 
 
 _SENTENCES: dict[str, Callable[[Tree], str]] = {
@@ -139,8 +124,6 @@ def steps_of(results: Sequence[Result]) -> list[Tree]:
 def paragraph(results: Sequence[Result]) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     steps = steps_of(results)
-    said = [
-        _SENTENCES[s["command"]](s["settings"] | s["summary"]) for s in steps if s["command"] in _SENTENCES
-    ]
+    said = [_SENTENCES[s["command"]](s["settings"] | s["summary"]) for s in steps if s["command"] in _SENTENCES]
     text = " ".join([*said, f"The software was bsha {steps[-1]['versions']['bsha']}."])
     return text, [reference for key, reference in _REFERENCES.items() if key in text]

@@ -66,12 +66,8 @@ def render(results: Sequence[Result], fingerprint: str) -> str:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(
-        png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(), cell=_cell
-    )
-    studies = [
-        StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()
-    ]
+    environment.filters.update(png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(), cell=_cell)
+    studies = [StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()]
     return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint)
 
 
@@ -160,9 +156,7 @@ class StudySection:
 
     def side_by_side(self, only_selected: bool) -> bytes:
         rows = {
-            name: self._aligned(
-                result, np.where(result.selected | (not only_selected), result.maps["h2"], np.nan)
-            )
+            name: self._aligned(result, np.where(result.selected | (not only_selected), result.maps["h2"], np.nan))
             for name, result in self.estimates.items()
         }
         return figures.side_by_side(self._views, rows, "h²", 1.0)
@@ -195,9 +189,7 @@ class StudySection:
         strength = self._aligned(lead, lead.selected * lead.maps.get("h2", 1))
         centre = np.linalg.norm(self.space.coordinates - self.space.coordinates.mean(axis=0), axis=1)
         start = int(np.nanargmax(strength) if lead.selected.any() else centre.argmin())
-        return viewer.viewer_data(self.space, self._geometry, layers, start) | {
-            "masked": bool(lead.selected.any())
-        }
+        return viewer.viewer_data(self.space, self._geometry, layers, start) | {"masked": bool(lead.selected.any())}
 
     def regions(self) -> Tree:
         """The paper's Table 2: the regions in which some method selects something."""
@@ -209,9 +201,7 @@ class StudySection:
             rows.append([_cell(each[0][name][row], name) for name in ("region", "x", "y", "z", "n_voxels")])
             for columns in each:
                 rows[-1] += [
-                    _cell(columns[name][row])
-                    for name in ("n_selected", "mean_h2_selected")
-                    if name in columns
+                    _cell(columns[name][row]) for name in ("n_selected", "mean_h2_selected") if name in columns
                 ]
         return {"rows": rows, "more": len(order) - len(rows)}
 
@@ -219,12 +209,8 @@ class StudySection:
         return _table(tables.clusters(result), _MOST_CLUSTERS)
 
     def traits(self, result: Result) -> Tree:
-        order = np.argsort(
-            -next(result.maps[name] for name in ("h2", "score") if name in result.maps), kind="stable"
-        )
-        return _table(
-            {name: np.asarray(values)[order] for name, values in tables.traits(result).items()}, _MOST_ROWS
-        )
+        order = np.argsort(-next(result.maps[name] for name in ("h2", "score") if name in result.maps), kind="stable")
+        return _table({name: np.asarray(values)[order] for name, values in tables.traits(result).items()}, _MOST_ROWS)
 
     def p_values(self, result: Result) -> bytes:
         return figures.p_values(result.maps["logp"], result.maps.get("h2"), result.selected)
@@ -234,19 +220,14 @@ class StudySection:
         return figures.traces(result.extras["traces"], result.summary["diagnostics"], *sweeps)
 
     def relatedness(self) -> bytes:
-        return figures.relatedness(
-            self.project["summary"]["relatedness"], self.project["settings"]["related_above"]
-        )
+        return figures.relatedness(self.project["summary"]["relatedness"], self.project["settings"]["related_above"])
 
     def attrition(self) -> list[Tree]:
         """The steps that count people, each with those it lost."""
         counted = ("genotypes", "grm", "families", "phenotypes", "project")
-        steps = [
-            step for step in methods.steps_of(self.results) if step["command"] in counted or step["losses"]
-        ]
+        steps = [step for step in methods.steps_of(self.results) if step["command"] in counted or step["losses"]]
         return [
-            {"step": step["command"], "left": step["summary"]["n_samples"], "losses": step["losses"]}
-            for step in steps
+            {"step": step["command"], "left": step["summary"]["n_samples"], "losses": step["losses"]} for step in steps
         ]
 
     def methods(self) -> tuple[str, list[str]]:

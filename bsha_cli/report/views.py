@@ -20,7 +20,7 @@ _SIDES = {
 
 @dataclass(frozen=True)
 class View:
-    """`voxel` (rows, columns) is -1 for the background; `light` shades it; pixels are `aspect` times as tall as wide."""
+    """`voxel` (rows, columns) is -1 for the background, `light` shades it, and `aspect` is a pixel's."""
 
     title: str
     voxel: Array
@@ -30,7 +30,7 @@ class View:
 
 @dataclass(frozen=True)
 class Lattice:
-    """A volume's voxel numbers in the box around them, with axes to the right, front and top, and their mm."""
+    """A volume's voxel numbers in the box around them, with axes to the right, front and top."""
 
     voxel: Array
     spacing: Array
@@ -54,7 +54,8 @@ class Lattice:
         by_slice = np.append(weight, 0)[self.voxel].sum(axis=(0, 1)).astype(float)
         area = (self.voxel >= 0).sum(axis=(0, 1))
         worth = (by_slice / max(by_slice.max(), 1) + 0.05 * area / area.max()) * (area > 0)
-        gap, chosen = max(1, len(area) // (2 * count)), []
+        gap = max(1, len(area) // (2 * count))
+        chosen: list[int] = []
         while len(chosen) < count and worth.max() > 0:
             chosen.append(best := int(worth.argmax()))
             worth[max(best - gap, 0) : best + gap + 1] = 0
@@ -62,9 +63,7 @@ class Lattice:
         for k in sorted(chosen):
             voxel = self.voxel[:, ::-1, k].T
             z = space.coordinates[voxel[voxel >= 0], 2].mean()
-            views.append(
-                View(f"z = {z:.0f}", voxel, region_light(space)[voxel], self.spacing[1] / self.spacing[0])
-            )
+            views.append(View(f"z = {z:.0f}", voxel, region_light(space)[voxel], self.spacing[1] / self.spacing[0]))
         return views
 
 
@@ -78,9 +77,7 @@ def surface_views(space: Space) -> list[View]:
     grid = space.grid
     if isinstance(grid, CiftiGrid):
         part = np.where(grid.vertex[space.places] >= 0, grid.structure[space.places], len(grid.structures))
-        names = [
-            name.removeprefix("CIFTI_STRUCTURE_").replace("_", " ").capitalize() for name in grid.structures
-        ]
+        names = [name.removeprefix("CIFTI_STRUCTURE_").replace("_", " ").capitalize() for name in grid.structures]
     else:
         assert isinstance(grid, SurfaceGrid)
         part = (space.places >= grid.sizes[0]).astype(int)
@@ -88,9 +85,7 @@ def surface_views(space: Space) -> list[View]:
     views = []
     for number in np.unique(part):
         sides = list(_SIDES)[2:] if number == len(names) else list(_SIDES)[: 2 if len(names) > 1 else 3]
-        views += [
-            _render(space, part == number, f"{[*names, 'Subcortex'][number]}, {side}", side) for side in sides
-        ]
+        views += [_render(space, part == number, f"{[*names, 'Subcortex'][number]}, {side}", side) for side in sides]
     return views
 
 

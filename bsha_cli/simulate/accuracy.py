@@ -15,7 +15,5 @@ def accuracy(maps: dict[str, Array], selected: Array, truth: Array) -> dict[str,
     if heritable.any():
         measures["sensitivity"] = selected[heritable].mean()
         if "h2_lower" in maps:
-            measures["coverage"] = np.mean(
-                ((maps["h2_lower"] <= truth) & (truth <= maps["h2_upper"]))[heritable]
-            )
+            measures["coverage"] = np.mean(((maps["h2_lower"] <= truth) & (truth <= maps["h2_upper"]))[heritable])
     return {name: float(value) for name, value in measures.items()}

@@ -39,6 +39,4 @@ def anatomy_of(labels: Array, region_edges: Array | None = None) -> Anatomy:
     """The anatomy of a label image's voxels, in C order."""
     voxels = np.argwhere(labels > 0)
     edges = np.empty((0, 2), int) if region_edges is None else region_edges
-    return Anatomy(
-        labels[labels > 0] - 1, lattice_edges(voxels), voxels.astype(float), int(labels.max()), edges
-    )
+    return Anatomy(labels[labels > 0] - 1, lattice_edges(voxels), voxels.astype(float), int(labels.max()), edges)

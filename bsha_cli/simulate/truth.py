@@ -64,9 +64,7 @@ def _patches(anatomy: Anatomy, settings: SimulateSettings, rng: np.random.Genera
 
 def true_map(labels: Array, settings: SimulateSettings, rng: np.random.Generator) -> Truth:
     """The map that `settings` ask for, on a scale-free network of the regions of `labels`."""
-    anatomy = anatomy_of(
-        labels, scale_free_edges(max(int(labels.max()), 2), rng) if labels.max() > 1 else None
-    )
+    anatomy = anatomy_of(labels, scale_free_edges(max(int(labels.max()), 2), rng) if labels.max() > 1 else None)
     if settings.scenario:
         scattered = settings.scenario in (3, 6)
         settings = replace(settings, patches=8 if scattered else 4, patch_size=50 if scattered else 100)

@@ -13,9 +13,7 @@ def twin_pedigree(mz_pairs: int, dz_pairs: int, siblings: int = 0, singletons: i
     """Pairs of twins, with `siblings` dealt evenly among them, and then the singletons."""
     pairs = mz_pairs + dz_pairs
     twins = np.repeat(np.arange(pairs), 2)
-    family = np.concatenate(
-        [twins, np.arange(siblings) * pairs // max(siblings, 1), pairs + np.arange(singletons)]
-    )
+    family = np.concatenate([twins, np.arange(siblings) * pairs // max(siblings, 1), pairs + np.arange(singletons)])
     own = pairs + np.arange(len(family))
     birth = np.concatenate([twins, own[2 * pairs :]])
     unknown = np.zeros(len(family), int)

@@ -12,12 +12,16 @@ from bsha_cli.stats.precision import unrelated_standard_error
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 
 
-def genotype_blocks(people: int, snps: int, missing: float, rng: np.random.Generator) -> Iterator[Array]:
-    """(SNPs, people) allele counts of independent SNPs in Hardy-Weinberg equilibrium; -9 is missing."""
-    for block in blocks(snps, max(1, 4_000_000 // people)):
-        frequency = rng.uniform(0.1, 0.5, (block.stop - block.start, 1)).astype(np.float32)
+def genotype_blocks(
+    people: int, snps: int, missing: float, rng: np.random.Generator, linkage: int = 1
+) -> Iterator[Array]:
+    """(SNPs, people) allele counts in Hardy-Weinberg equilibrium, in runs of `linkage` copies; -9 is missing."""
+    for block in blocks(snps, max(1, 4_000_000 // people // linkage) * linkage):
+        size = block.stop - block.start
+        frequency = rng.uniform(0.1, 0.5, (-(-size // linkage), 1)).astype(np.float32)
         luck = rng.random((len(frequency), people), np.float32)
         calls = (luck < frequency**2).astype(np.int8) + (luck < frequency * (2 - frequency))
+        calls = np.repeat(calls, linkage, axis=0)[:size]
         if missing:
             calls[rng.random(calls.shape, np.float32) < missing] = -9
         yield calls

@@ -84,7 +84,7 @@ def unit_float(bits: np.uint32) -> np.float32:
 
 
 @helper
-def find_root(parent: Array, node: int) -> int:
+def find_root(parent: Array, node: Any) -> Any:
     """The root of `node` in a union-find forest of unsigned parents, halving the path on the way."""
     while parent[node] != node:
         parent[node] = parent[parent[node]]

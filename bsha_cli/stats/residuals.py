@@ -18,10 +18,7 @@ def orthonormal_design(columns: Array) -> tuple[Array, list[int]]:
         rest = centred = column - column.mean()
         for _ in range(2):  # twice is enough to make Gram-Schmidt exact
             rest = rest - basis @ (basis.T @ rest)
-        if (
-            rest @ rest > _NOTHING_LEFT * (centred @ centred)
-            and np.ptp(column) > 1e-12 * np.abs(column).max()
-        ):
+        if rest @ rest > _NOTHING_LEFT * (centred @ centred) and np.ptp(column) > 1e-12 * np.abs(column).max():
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
         else:
             redundant.append(number)

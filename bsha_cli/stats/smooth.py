@@ -128,13 +128,10 @@ class Pooling:
         narrow = max(min(self.chosen - 1, int(np.sum(typical > _NARROW * typical[0]))), 0)
         centre, error = self._ladder[narrow, :, 0], np.maximum(self.errors[narrow], 1e-12)
         margin = special.stdtrit(_NOISE_MAPS, 0.975) * error
-        own_lower, own_upper = np.where(
-            self._blurred(narrow, maps["h2"]), self.study.curves().interval(), maps["h2"]
-        )
+        own_lower, own_upper = np.where(self._blurred(narrow, maps["h2"]), self.study.curves().interval(), maps["h2"])
         return maps | {
             "se": self.errors[self._own_width],
             "h2_lower": np.clip(np.min([centre - margin, own_lower, maps["h2"]], axis=0), 0, 1),
             "h2_upper": np.clip(np.max([centre + margin, own_upper, maps["h2"]], axis=0), 0, 1),
-            "logp": -np.log10(np.maximum(special.stdtr(_NOISE_MAPS, -centre / error.astype(float)), 1e-300))
-            + 0.0,
+            "logp": -np.log10(np.maximum(special.stdtr(_NOISE_MAPS, -centre / error.astype(float)), 1e-300)) + 0.0,
         }

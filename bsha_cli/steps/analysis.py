@@ -92,9 +92,7 @@ class Projected:
             basis = self.file.rows("spectrum/basis")[:, : len(eigenvalues)] if by_people else None
             return UnrelatedStudy(self.values, eigenvalues, basis)
         pedigree = Pedigree(**self.file["pedigree"])
-        study = TwinStudy(
-            self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment
-        )
+        study = TwinStudy(self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment)
         self.require_identifiable(study, shuffled)
         return study
 

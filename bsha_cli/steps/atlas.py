@@ -26,7 +26,7 @@ from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import Paths, as_paths
 
 Caution = Callable[[str], None]
-_NO_EDGES = np.empty((0, 2), np.int32)
+_NO_EDGES: Array = np.empty((0, 2), np.int32)
 
 
 def atlas(
@@ -90,9 +90,7 @@ def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list
     region = np.searchsorted(chosen.codes, codes[places]).astype(np.int32)
     names = [chosen.name(code) for code in chosen.codes]
     space = Space(grid, places, coordinates.astype(np.float32), region, names, chosen.codes, edges, _NO_EDGES)
-    if empty := [
-        name for name, size in zip(names, np.bincount(region, minlength=len(names)), strict=True) if not size
-    ]:
+    if empty := [name for name, size in zip(names, np.bincount(region, minlength=len(names)), strict=True) if not size]:
         log.info(f"No voxel is left of the regions {some(empty)}.")
     if isinstance(grid, VolumeGrid):
         _check_sides(space, caution)
@@ -162,10 +160,7 @@ def _check_sides(space: Space, caution: Caution) -> None:
     x = _centres(space)[:, 0]
     left, right = (
         x[
-            [
-                bool(re.search(rf"(^|[\W_])({words})($|[\W_])", name, re.IGNORECASE))
-                for name in space.region_names
-            ]
+            [bool(re.search(rf"(^|[\W_])({words})($|[\W_])", name, re.IGNORECASE)) for name in space.region_names]
             & np.isfinite(x)
         ]
         for words in ("l|lh|left", "r|rh|right")
@@ -182,16 +177,14 @@ def _check_pieces(space: Space, grid: VolumeGrid, neighbours: int) -> None:
         _, piece = Graph.from_edges(edges, len(space)).clusters(np.ones(len(space), bool))
         return int(np.sum(np.bincount(piece)[piece] < 30))
 
-    if (
-        neighbours < 26
-        and len(space.edges) < 2 * len(space)
-        and (stray := stray_voxels(space.edges)) > len(space) / 20
-    ):
-        if stray_voxels(lattice_edges(grid.voxels(space.places), 26)) < stray / 2:
-            log.warning(
-                f"With {neighbours} neighbours, {stray / len(space):.0%} of the voxels lie in small pieces, as in a "
-                "thin skeleton. --neighbours 26 would join them."
-            )
+    if neighbours == 26 or len(space.edges) >= 2 * len(space):
+        return
+    stray = stray_voxels(space.edges)
+    if stray > len(space) / 20 and stray_voxels(lattice_edges(grid.voxels(space.places), 26)) < stray / 2:
+        log.warning(
+            f"With {neighbours} neighbours, {stray / len(space):.0%} of the voxels lie in small pieces, as in a "
+            "thin skeleton. --neighbours 26 would join them."
+        )
 
 
 def _check_order(weights: Array, space: Space, caution: Caution) -> None:
@@ -200,9 +193,10 @@ def _check_order(weights: Array, space: Space, caution: Caution) -> None:
     a, b = np.nonzero(np.triu(weights, 1) > 0)
     distance = np.linalg.norm(centres[a] - centres[b], axis=1)
     strength, distance = np.log(weights[a, b])[np.isfinite(distance)], distance[np.isfinite(distance)]
-    if len(strength) >= 30 and np.ptp(strength) and np.ptp(distance):
-        if (correlation := np.corrcoef(strength, distance)[0, 1]) > -0.3:
-            caution(
-                f"The connectome may list its regions in another order than the atlas: log weight and distance "
-                f"correlate at {correlation:.2f}, where about -0.6 is usual. Give it the regions' names."
-            )
+    if len(strength) < 30 or not (np.ptp(strength) and np.ptp(distance)):
+        return
+    if (correlation := np.corrcoef(strength, distance)[0, 1]) > -0.3:
+        caution(
+            "The connectome may list its regions in another order than the atlas: log weight and distance "
+            f"correlate at {correlation:.2f}, where about -0.6 is usual. Give it the regions' names."
+        )

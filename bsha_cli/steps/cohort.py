@@ -81,7 +81,5 @@ class Cohort:
                 "Choose fewer with --columns."
             )
         if redundant:
-            log.info(
-                f"Dropped the covariates {some((named[n][1] for n in redundant), 10)}: constant, or collinear with others."
-            )
+            log.info(f"Dropped the covariates {some((named[n][1] for n in redundant), 10)}: constant or collinear.")
         return basis, list(dict.fromkeys(each[0] for n, each in enumerate(named) if n not in redundant))

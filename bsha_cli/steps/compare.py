@@ -37,9 +37,7 @@ def compare(
     with Job("compare", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job, projected)
         if data.sizes.people < _FEWEST_PEOPLE:
-            raise InputError(
-                f"{projected} has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}."
-            )
+            raise InputError(f"{projected} has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}.")
         data.tell_cost_of_shuffling(FOLDS * SamplerSettings().screen_permutations)
         study = data.loaded().study(shuffled=True)
 
@@ -47,19 +45,13 @@ def compare(
             return {"scores": score_fold(study, data.anatomy, fold, settings.seed)}
 
         folds = track(range(FOLDS), "Comparing", FOLDS)
-        verdict = Verdict(
-            np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds])
-        )
+        verdict = Verdict(np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds]))
         job.summary.update(method="comparison", selection="", best=verdict.best, common_h2=common_h2(study))
         job.summary["scores"] = [
             _row(verdict, method) for method in METHODS if method != "smooth" or len(data.space.edges)
         ]
         for row in job.summary["scores"][1:]:
-            log.info(
-                "Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(
-                    **row
-                )
-            )
+            log.info("Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(**row))
         job.summary["finding"] = _sentence(verdict, job.summary)
         write_result(job, data.space, {}, np.zeros(len(data.space), bool), fold_scores=verdict.scores)
     return job.out

@@ -70,16 +70,10 @@ def _study(job: Job, data: Projected, settings: EstimateSettings) -> UnrelatedSt
         job.lose(int(np.sum(~kept)), "they are siblings who are not twins (--twins-only)")
         job.summary["n_samples"] = int(kept.sum())
         data.require_identifiable(study := study.among(kept))
-    if isinstance(study, UnrelatedStudy) and settings.method != "reml":
-        if summary["n_related_pairs_kept"] or summary["n_pcs_left"]:
-            cause = (
-                "close relatives"
-                if summary["n_related_pairs_kept"]
-                else "population structure that --pcs left in"
-            )
-            job.caution(
-                f"{NAMES[settings.method]} rests on moments, which are unreliable with {cause}. Prefer REML."
-            )
+    relatives, structure = summary.get("n_related_pairs_kept"), summary.get("n_pcs_left")
+    if settings.method != "reml" and (relatives or structure):
+        cause = "close relatives" if relatives else "population structure that --pcs left in"
+        job.caution(f"{NAMES[settings.method]} rests on moments, which are unreliable with {cause}. Prefer REML.")
     return study
 
 
@@ -93,9 +87,9 @@ def _voxelwise(job: Job, study: UnrelatedStudy | TwinStudy, settings: EstimateSe
             prior = (settings.prior_mean, settings.prior_variance)
             return study.estimate(block, settings.method, prior)
         segment = replace(study, values=study.values[block])
-        return {"reml": UnrelatedStudy.reml, "mmhe": moments.mmhe, "megha": moments.megha}[settings.method](
-            segment
-        )
+        if settings.method == "reml":
+            return segment.reml()
+        return moments.mmhe(segment) if settings.method == "mmhe" else moments.megha(segment)
 
     segments = blocks(mine.stop, size, mine.start)
     fits = imap(lambda block: job.checkpoints.keep(f"voxels{block.start}", partial(fit, block)), segments)
@@ -107,18 +101,12 @@ def _joined(pieces: list[store.Tree]) -> dict[str, Array]:
     return {name: np.concatenate([piece[name] for piece in filled]) for name in (filled[0] if filled else ())}
 
 
-def _smooth(
-    job: Job, data: Projected, study: UnrelatedStudy | TwinStudy, settings: EstimateSettings
-) -> store.Tree:
+def _smooth(job: Job, data: Projected, study: UnrelatedStudy | TwinStudy, settings: EstimateSettings) -> store.Tree:
     from bsha_cli.stats.smooth import Pooling  # SciPy's sparse matrices are slow to import
 
     if not len(data.space.edges):
-        raise InputError(
-            f"The traits in {data.file.path} have no neighbours to pool over. Use --method reml."
-        )
-    pooling = Pooling.of(
-        study, data.anatomy, settings.seed, None if settings.fwhm == "auto" else settings.fwhm
-    )
+        raise InputError(f"The traits in {data.file.path} have no neighbours to pool over. Use --method reml.")
+    pooling = Pooling.of(study, data.anatomy, settings.seed, None if settings.fwhm == "auto" else settings.fwhm)
     job.summary.update(fwhm=pooling.fwhm, adaptive=pooling.adaptive)
     narrowing = ", narrowing where the map changes sharply" if pooling.adaptive else ""
     log.info(f"Pooling over a width (FWHM) of {pooling.fwhm:.1f} mm{narrowing}.")
@@ -131,18 +119,16 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
     maps = _joined(pieces)
     if not (converged := np.isfinite(maps["h2"])).all():
         if not converged.any():
-            raise InputError(
-                f"{NAMES[settings.method]} converged nowhere. Use --method nnls, which cannot fail."
-            )
-        job.caution(
-            f"{counted(~converged, space)} did not converge, and are left out of the maps and the mask."
-        )
+            raise InputError(f"{NAMES[settings.method]} converged nowhere. Use --method nnls, which cannot fail.")
+        job.caution(f"{counted(~converged, space)} did not converge, and are left out of the maps and the mask.")
         space, maps = space.subset(converged), {name: values[converged] for name, values in maps.items()}
     if "lrt" in maps:
         maps["logp"] = logp_of_lrt(maps["lrt"])
     maps["logp_fdr"] = logp_fdr(maps["logp"])
     selected, mean = maps["logp_fdr"] >= SIGNIFICANT, float(maps["h2"].mean())
-    finding = f"{NAMES[settings.method]} gives a mean h² of {mean:.2f}, and {counted(selected, space)} pass an FDR of 5%."
+    finding = (
+        f"{NAMES[settings.method]} gives a mean h² of {mean:.2f}, and {counted(selected, space)} pass an FDR of 5%."
+    )
     job.summary.update(method=settings.method, selection="FDR of 5%", mean_h2=mean, finding=finding)
     job.summary["best_fdr"] = float(10 ** -maps["logp_fdr"].max())
     write_result(job, space, maps, selected)

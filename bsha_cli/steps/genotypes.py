@@ -63,24 +63,18 @@ def genotypes(
         job.require_room(Sizes(len(study.people), variants=loaded))
         counts, gaps = _count(study, settings.reader)
         if (sparse := gaps > settings.mind * len(counts) * qc.SLACK).all():
-            raise InputError(
-                f"Everybody lacks over {settings.mind:g} of their calls. Check the files, or --mind."
-            )
+            raise InputError(f"Everybody lacks over {settings.mind:g} of their calls. Check the files, or --mind.")
         if sparse.any():
             job.lose(sparse.sum(), f"over {settings.mind:g} of their calls are missing (--mind)")
             counts -= _count(study.among(sparse), settings.reader)[0]
             study = study.among(~sparse)
         choice = qc.choose_snps(counts, len(study.people), settings)
         removed = {"not_autosomal_or_biallelic": loaded - len(counts), **choice.removed}
-        job.summary.update(
-            n_samples=len(study.people), n_variants=int(choice.kept.sum()), n_variants_loaded=loaded
-        )
+        job.summary.update(n_samples=len(study.people), n_variants=int(choice.kept.sum()), n_variants_loaded=loaded)
         job.summary["removed"] = {"mind": int(sparse.sum()), **removed}
         _tell(job.summary, settings)
         with job.write() as file:
-            store.write_tree(
-                file, {"people": study.people.tree(), "filesets": _choices(study, choice, job.out)}
-            )
+            store.write_tree(file, {"people": study.people.tree(), "filesets": _choices(study, choice, job.out)})
     return job.out
 
 
@@ -113,9 +107,7 @@ def find_genotyped(
         lose(int(np.sum(kept & ~allowed)), reason)
         kept &= allowed
     if kept.sum() < 2:
-        raise InputError(
-            f"Fewer than two of the people in {people.source} are left. Check --keep and --remove."
-        )
+        raise InputError(f"Fewer than two of the people in {people.source} are left. Check --keep and --remove.")
     _check_variants(study)
     return study.among(kept)
 
@@ -124,9 +116,7 @@ def _check_variants(study: Genotyped) -> None:
     if not sum(map(len, study.usable)):
         raise InputError(f"{study.filesets[0].files[1]} has no biallelic variant on chromosomes 1 to 22.")
     if len(study.filesets) > 1:
-        places = [
-            np.unique(f.variants.places[used]) for f, used in zip(study.filesets, study.usable, strict=True)
-        ]
+        places = [np.unique(f.variants.places[used]) for f, used in zip(study.filesets, study.usable, strict=True)]
         repeats = sum(map(len, places)) - len(np.unique(np.concatenate(places)))
         if repeats > max(min(len(each) for each in places if len(each)) / 2, 2):
             raise InputError(f"{repeats:,} variants are in more than one fileset. Give each chromosome once.")
@@ -152,9 +142,8 @@ def _count(study: Genotyped, reader: str) -> tuple[Array, Array]:
 
 def _tell(summary: store.Tree, settings: GenotypeSettings) -> None:
     removed = summary["removed"]
-    log.info(
-        f"Of {summary['n_variants_loaded']:,} variants, {removed['not_autosomal_or_biallelic']:,} are not biallelic and autosomal."
-    )
+    loaded, unusable = summary["n_variants_loaded"], removed["not_autosomal_or_biallelic"]
+    log.info(f"Of {loaded:,} variants, {unusable:,} are not biallelic and autosomal.")
     for name, meaning in _FILTERS.items():
         log.info(f"--{name} removed {removed[name]:,} SNPs ({meaning.format(**vars(settings))}).")
     if not summary["n_variants"]:

@@ -53,12 +53,12 @@ def grm(
             )
             job.require_room(Sizes(len(people)))
             index, count = runtime.share
-            triangles = _compute(job, source, equal_bands(len(people), count)[index - 1])
+            triangles: Triangles = _compute(job, source, equal_bands(len(people), count)[index - 1])
         else:
             outside = OutsideGrm.find(Path(import_ or ""))
             people = outside.people()
             job.require_room(Sizes(len(people), imported=True))
-            triangles = iter([outside.read(len(people))])
+            triangles = [outside.read(len(people))]
         job.summary["n_samples"] = len(people)
         with job.write() as file:
             _write(file, people, triangles)
@@ -97,9 +97,7 @@ def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
         for name, values in zip(("triangle", "counts"), pair, strict=True):
             if values is not None:
                 if name not in file:
-                    file.create_dataset(
-                        name, (0,), np.float32, maxshape=(None,), chunks=(chunk,), fletcher32=True
-                    )
+                    file.create_dataset(name, (0,), np.float32, maxshape=(None,), chunks=(chunk,), fletcher32=True)
                 file[name].resize((len(file[name]) + len(values),))
                 file[name][len(file[name]) - len(values) :] = values
 
@@ -113,10 +111,7 @@ def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.
         if not then.files[0].exists():
             fileset = plink.Fileset(source.path.parent / choice["relative_prefix"], choice["format"])
         for old, new in zip(then.files, fileset.files, strict=True):
-            if (
-                not new.exists()
-                or provenance.describe("", new, recorded)["checksum"] != recorded[str(old)]["checksum"]
-            ):
+            if not new.exists() or provenance.describe("", new, recorded)["checksum"] != recorded[str(old)]["checksum"]:
                 raise InputError(
                     f"{old} has moved or changed since {source.path} was made. Run `bsha genotypes` again."
                 )
@@ -133,9 +128,7 @@ def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Arra
     size = int(np.clip(spare / (12 * people * thread_count()), 256, _MOST_SNPS_IN_BLOCK))
     size = min(size, -(-snps // thread_count()))
     # Powers of two, so that a rerun with a little more or less memory still finds its checkpoints.
-    count = 2 ** max(
-        0, math.ceil(math.log2(_BYTES_PER_ENTRY * max(rows.stop**2 - rows.start**2, 1) / max(spare, 2e7)))
-    )
+    count = 2 ** max(0, math.ceil(math.log2(_BYTES_PER_ENTRY * max(rows.stop**2 - rows.start**2, 1) / max(spare, 2e7))))
     bands = [band for band in equal_bands(people, count, rows) if band]
 
     def calls(skipped: int) -> Iterator[tuple[Array, Array]]:

@@ -31,9 +31,7 @@ _INPUTS_IN_HISTORY = 70
 class Job:
     """One run of one step, as a context. `summary` and the cautions go into the output's history."""
 
-    def __init__(
-        self, command: str, out: PathLike, settings: Settings, runtime: Runtime, **paths: provenance.Paths
-    ):
+    def __init__(self, command: str, out: PathLike, settings: Settings, runtime: Runtime, **paths: provenance.Paths):
         self.command, self.out, self.settings, self.runtime = command, Path(out), settings, runtime
         self.summary: dict[str, Any] = {}
         self.cautions: list[str] = []
@@ -108,9 +106,7 @@ class Job:
 
     @cached_property
     def checkpoints(self) -> FolderCheckpoints:
-        return FolderCheckpoints(
-            self.out, f"{self.fingerprint} {self.runtime.part}", self.runtime.checkpoint_every
-        )
+        return FolderCheckpoints(self.out, f"{self.fingerprint} {self.runtime.part}", self.runtime.checkpoint_every)
 
     def continue_from(self, part: store.Stored, settings: Settings) -> None:
         """Become the job that wrote `part`, so that joined parts are the file that a whole run writes."""
@@ -123,9 +119,7 @@ class Job:
     def write(self) -> Iterator[h5py.File]:
         """The output file. Its history is added when the block ends."""
         if self.out.exists() and any(
-            self.out.samefile(each["path"])
-            for each in self.inputs
-            if "path" in each and Path(each["path"]).exists()
+            self.out.samefile(each["path"]) for each in self.inputs if "path" in each and Path(each["path"]).exists()
         ):
             raise InputError(f"{self.out} is an input of this step. Choose another name for the output.")
         with store.create(self.out, store.KINDS[self.command]) as file:
@@ -139,11 +133,7 @@ class Job:
                 "cautions": self.cautions,
                 "losses": self.losses,
                 "versions": {"bsha": __version__}
-                | {
-                    name: getattr(sys.modules[name], "__version__", "")
-                    for name in _LIBRARIES
-                    if name in sys.modules
-                },
+                | {name: getattr(sys.modules[name], "__version__", "") for name in _LIBRARIES if name in sys.modules},
             }
             about = {
                 "fingerprint": self.fingerprint,

@@ -54,9 +54,7 @@ def maps(
 
 def _tables(result: Result) -> dict[str, tables.Columns]:
     listed = {"comparison": result.summary.get("scores"), "summaries": result.summary.get("image_summaries")}
-    found = {
-        name: {key: [row[key] for row in rows] for key in rows[0]} for name, rows in listed.items() if rows
-    }
+    found = {name: {key: [row[key] for row in rows] for key in rows[0]} for name, rows in listed.items() if rows}
     if result.maps and isinstance(result.space.grid, TraitGrid):
         found["traits"] = tables.traits(result)
     elif result.maps:
@@ -70,10 +68,7 @@ def _accuracy(result: Result, path: Path) -> dict[str, float]:
     measures = accuracy(result.maps, result.selected, truth.astype(float))
     log.info(
         "Against the truth: "
-        + ", ".join(
-            f"{name.replace('_', ' ').replace('rmse', 'RMSE')} {value:.3f}"
-            for name, value in measures.items()
-        )
+        + ", ".join(f"{name.replace('_', ' ').replace('rmse', 'RMSE')} {value:.3f}" for name, value in measures.items())
         + "."
     )
     return measures

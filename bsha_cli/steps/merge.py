@@ -15,9 +15,7 @@ from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import Paths, as_paths
 
 
-def merge(
-    parts: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()
-) -> Path:
+def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
     """Write the file that the whole step would have, from all its parts in any order."""
     if not as_paths(parts):
         raise UsageError("Give the parts to join.")

@@ -31,9 +31,7 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
         # The eigendecomposition holds three matrices of float64.
         memory, disk = 25 * matrix + 20_000 * people + 100 * voxels, 4 * (matrix + people * voxels)
     elif command in _PER_VOXEL:
-        per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)[
-            "smooth" if sizes.smooth else command
-        ]
+        per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)["smooth" if sizes.smooth else command]
         memory, disk = per_voxel * voxels + 20_000 * people, 100 * voxels
     else:
         memory, disk = 400 * voxels, 100 * voxels

@@ -79,10 +79,7 @@ def _permute(job: Job, data: Projected, settings: PermuteSettings) -> store.Tree
         ("resample", resample, settings.bootstraps * bool(whole)),
     ):
         every = batches(total)
-        tasks += [
-            (f"{name}{number}", partial(compute, every[number]))
-            for number in job.runtime.my_range(len(every))
-        ]
+        tasks += [(f"{name}{number}", partial(compute, every[number])) for number in job.runtime.my_range(len(every))]
     tallies: store.Tree = {}
     for name, task in track(tasks, "Permuting", len(tasks)):
         tallies = _combined([tallies, job.checkpoints.keep(name, task)])
@@ -92,9 +89,7 @@ def _permute(job: Job, data: Projected, settings: PermuteSettings) -> store.Tree
 def _combined(tallies: list[store.Tree]) -> store.Tree:
     """Counts are added, and the rows for each permutation are joined in order."""
     names = {name: [each[name] for each in tallies if name in each] for tally in tallies for name in tally}
-    return {
-        name: sum(arrays) if name == "reached" else np.concatenate(arrays) for name, arrays in names.items()
-    }
+    return {name: sum(arrays) if name == "reached" else np.concatenate(arrays) for name, arrays in names.items()}
 
 
 def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
@@ -103,15 +98,13 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
     tallies = _combined([piece["tallies"] for piece in pieces])
     tests = FamilyWiseTests(pieces[0]["z"], anatomy_of(space).graph, settings.cluster_p)
     maps = tests.maps(tallies["reached"], tallies["maxima"])
-    job.summary["n_significant"] = {
-        name: int(np.sum(maps[name] >= SIGNIFICANT)) for name in ("logp_fdr", *CORRECTIONS)
-    }
+    job.summary["n_significant"] = {name: int(np.sum(maps[name] >= SIGNIFICANT)) for name in ("logp_fdr", *CORRECTIONS)}
     job.summary["best_p"] = {name: float(10 ** -maps[name].max()) for name in ("logp_fdr", *CORRECTIONS)}
-    rule, name = (
-        ("TFCE at a family-wise 5%", "logp_tfce") if len(space.edges) else ("a family-wise 5%", "logp_fwe")
-    )
+    rule, name = ("TFCE at a family-wise 5%", "logp_tfce") if len(space.edges) else ("a family-wise 5%", "logp_fwe")
     selected = maps[name] >= SIGNIFICANT
-    finding = f"By permutation, {counted(selected, space)} pass {rule} (smallest p = {job.summary['best_p'][name]:.2g})."
+    finding = (
+        f"By permutation, {counted(selected, space)} pass {rule} (smallest p = {job.summary['best_p'][name]:.2g})."
+    )
     if pieces[0]["summaries"] is not None:
         job.summary["image_summaries"] = _summarise(pieces[0]["summaries"], tallies, len(space))
     job.summary.update(method="permutation", selection=rule, finding=finding)
@@ -120,12 +113,10 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
 
 def _summarise(observed: Array, tallies: store.Tree, voxels: int) -> list[store.Tree]:
     rows = []
-    for column, name in enumerate(
-        summaries.NAMES[: None if voxels > 2 else -1]
-    ):  # images of two cannot correlate
+    for column, name in enumerate(summaries.NAMES[: None if voxels > 2 else -1]):  # images of two cannot correlate
         value = observed[column]
         p = float(10 ** -logp_against(value - 1e-6, tallies["null_summaries"][:, column]))
-        row = {"name": name, "value": float(value), "p": p, "lower": None, "upper": None}
+        row: store.Tree = {"name": name, "value": float(value), "p": p, "lower": None, "upper": None}
         if "resampled_summaries" in tallies:
             # Resampling adds noise, which h² ≥ 0 turns into a shift. Plain percentiles can miss the value itself.
             resampled = tallies["resampled_summaries"][:, column]

@@ -41,9 +41,7 @@ class Images:
     def read(self, space: Space, first: int) -> Iterator[Array]:
         """The voxels of each person from the `first` on, as float32."""
         if self.stack:
-            return (
-                frame.astype(np.float32) for frame in islice(self.stack.frames(space.places), first, None)
-            )
+            return (frame.astype(np.float32) for frame in islice(self.stack.frames(space.places), first, None))
 
         def read(files: tuple[Path, ...]) -> Array:
             image = open_hemispheres(files)
@@ -81,9 +79,7 @@ def phenotypes(
             space = Space.from_tree(job.open(atlas or "", "atlas")["space"])
             images = find_images(settings, {name: as_paths(given) for name, given in paths.items()})
             first = images.first()
-            space = replace(
-                space, grid=first.grid, places=space.grid.locate(space.places, first.grid, first.source)
-            )
+            space = replace(space, grid=first.grid, places=space.grid.locate(space.places, first.grid, first.source))
             job.require_room(Sizes(len(images.people), len(space)))
             for files in images.files:
                 if files[0].suffix != ".gii":  # a GIFTI has no header that is quicker to read than the whole
@@ -127,14 +123,10 @@ def read_traits(
         raise InputError(f"{path} has no column {some(lacking)}. It has {some(table.columns, 20)}.")
     wanted = [table.named(name) or name for name in settings.columns] or list(table.columns)
     columns = {name: table.numbers(name) for name in wanted}
-    traits = {
-        name: values for name, values in columns.items() if values is not None and not np.isnan(values).all()
-    }
+    traits = {name: values for name, values in columns.items() if values is not None and not np.isnan(values).all()}
     if skipped := [name for name in wanted if name not in traits]:
         if not traits or any(columns[name] is None for name in skipped if settings.columns):
-            raise InputError(
-                f"{path} has no numbers in {some(skipped)}. Choose numeric traits with --columns."
-            )
+            raise InputError(f"{path} has no numbers in {some(skipped)}. Choose numeric traits with --columns.")
         log.info(f"Skipped the columns {some(skipped, 10)}, which are empty or hold text.")
     if not traits:
         raise InputError(f"{path} has IDs but no traits.")
@@ -155,9 +147,7 @@ def read_traits(
 def _write_traits(job: Job, people: People, space: Space, values: Array) -> None:
     constant = np.ptp(values, axis=0) == 0
     if constant.any():
-        log.info(
-            f"The traits {some(np.array(space.region_names)[constant])} are constant, and will be left out."
-        )
+        log.info(f"The traits {some(np.array(space.region_names)[constant])} are constant, and will be left out.")
     job.summary.update(n_samples=len(people), n_voxels=int(np.sum(~constant)))
     log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}.")
     with job.write() as file:
@@ -189,19 +179,13 @@ class _Survey:
         usable = self.finite & (self._low < self._high)
         not_finite, constant = int(np.sum(~self.finite)), int(np.sum(self.finite & ~usable))
         if not usable.any():
-            raise InputError(
-                "Every voxel is constant, or is NaN in somebody. Check the images against the atlas."
-            )
+            raise InputError("Every voxel is constant, or is NaN in somebody. Check the images against the atlas.")
         if not usable.all():
-            log.info(
-                f"{not_finite:,} voxels are NaN in somebody and {constant:,} are constant; they are left out."
-            )
+            log.info(f"{not_finite:,} voxels are NaN in somebody and {constant:,} are constant; they are left out.")
         costs = np.bincount(self._culprit[self._gaps == 1], minlength=len(people))
         for person in np.argsort(-costs)[:5]:
             if costs[person] > usable.sum() / 200:
-                log.warning(
-                    f"{people.iid[person]} alone costs {costs[person]:,} voxels, which only they lack."
-                )
+                log.warning(f"{people.iid[person]} alone costs {costs[person]:,} voxels, which only they lack.")
         job.summary.update(
             n_samples=len(people), n_voxels=int(usable.sum()), n_not_finite=not_finite, n_constant=constant
         )

@@ -63,9 +63,7 @@ def project(
             tree["spectrum"] = {"eigenvalues": rotation.eigenvalues, "basis": rotation.basis}
         job.summary.update(n_samples=len(cohort), design="twins" if twins else "unrelated")
         tree |= {"people": cohort.people.tree(), "space": traits["space"]}
-        _write(
-            job, tree, key, _residuals(job, traits, cohort, tree["design"], basis, settings.rank_normalize)
-        )
+        _write(job, tree, key, _residuals(job, traits, cohort, tree["design"], basis, settings.rank_normalize))
     return job.out
 
 
@@ -88,9 +86,7 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
         for part in parts:
             values, variances, turn = part.rows("values"), part["variances"], None
             # Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise.
-            if "spectrum" in tree and not np.array_equal(
-                theirs := part["spectrum/basis"], tree["spectrum"]["basis"]
-            ):
+            if "spectrum" in tree and not np.array_equal(theirs := part["spectrum/basis"], tree["spectrum"]["basis"]):
                 turn = (theirs.T @ tree["spectrum"]["basis"])[: values.shape[1], : values.shape[1]]
             yield Residuals(part["usable"], values[:0], variances)
             for block in blocks(values.shape[0], 1024):
@@ -132,9 +128,7 @@ def _residuals(
     def compute(block: slice) -> Residuals:
         def fresh() -> store.Tree:
             read = values[:, block]
-            return vars(
-                residualise(read if everyone else read[cohort.trait_rows], design, basis, rank_normalize)
-            )
+            return vars(residualise(read if everyone else read[cohort.trait_rows], design, basis, rank_normalize))
 
         return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}", fresh))
 
@@ -144,14 +138,13 @@ def _residuals(
 
 def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) -> None:
     pedigree = Pedigree(**tree["pedigree"]) if "pedigree" in tree else None
-    usable, variances, sums, done = [], [], 0.0, 0
+    usable, variances, done = [], [], 0
+    sums = np.zeros((2, len(pedigree.pairs.first) if pedigree else 0))
     with job.write() as file:
         for piece in pieces:
             if "values" not in file:
                 shape = (len(tree["space"]["places"]), piece.values.shape[1])
-                values = store.create_matrix(
-                    file, "values", shape, piece.values.dtype, (_ROWS_IN_CHUNK, shape[1])
-                )
+                values = store.create_matrix(file, "values", shape, piece.values.dtype, (_ROWS_IN_CHUNK, shape[1]))
             values[done : done + len(piece.values)] = piece.values
             done += len(piece.values)
             usable.append(piece.usable)
@@ -162,13 +155,11 @@ def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) ->
         tree |= {"usable": np.concatenate(usable), "variances": np.concatenate(variances)}
         if not job.runtime.part:
             if not done:
-                raise InputError(
-                    "No voxel or trait is left: each is constant, NaN, or explained by the covariates."
-                )
+                raise InputError("No voxel or trait is left: each is constant, NaN, or explained by the covariates.")
             space = Space.from_tree(tree["space"]).subset(tree["usable"])
             tree["space"] = space.tree()
             if pedigree:
-                _check_siblings(job, pedigree, np.asarray(sums))
+                _check_siblings(job, pedigree, sums)
             _tell_precision(job, tree, pedigree, space.unit)
         file.attrs["spectrum_key"] = key
         store.write_tree(file, tree)
@@ -186,9 +177,7 @@ def _check_siblings(job: Job, pedigree: Pedigree, sums: Array) -> None:
         found = f"DZ twins correlate at {check.r_dz:.3f} and siblings at {check.r_siblings:.3f} (p = {check.p:.2g})"
         log.info(f"{found}, so {'twins get an environment of their own' if own else 'the two are pooled'}.")
     elif wish == "on":
-        raise InputError(
-            "--twin-environment on needs MZ pairs, DZ pairs and siblings, and this study lacks some."
-        )
+        raise InputError("--twin-environment on needs MZ pairs, DZ pairs and siblings, and this study lacks some.")
     elif pedigree.pairs.siblings.any() and pedigree.pairs.mz.any() and not pedigree.pairs.dz.any():
         job.caution("With siblings but no DZ twins, any environment that only twins share is counted as h².")
 
@@ -202,15 +191,11 @@ def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None, unit:
     alone, corrected = detectable_h2(se), detectable_h2(se, voxels)
     job.summary.update(n_voxels=voxels, n_voxels_left_out=len(tree["usable"]) - voxels, standard_error=se)
     job.summary.update(detectable_h2=alone, detectable_h2_corrected=corrected)
-    left_out = (
-        f" ({lost:,} left out as constant or NaN)" if (lost := job.summary["n_voxels_left_out"]) else ""
-    )
+    left_out = f" ({lost:,} left out as constant or NaN)" if (lost := job.summary["n_voxels_left_out"]) else ""
     log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}{left_out}.")
     log.info(f"The standard error of one voxel's h² is {se:.2g}. {detection_limit(job.summary)}")
     if se > 0.5 or people < 50:
-        job.caution(
-            f"With {people:,} people the standard error of one voxel's h² is {se:.2g}, so it says very little."
-        )
+        job.caution(f"With {people:,} people the standard error of one voxel's h² is {se:.2g}, so it says very little.")
 
 
 def detection_limit(summary: store.Tree) -> str:

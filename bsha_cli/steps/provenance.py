@@ -51,21 +51,13 @@ def files_read(command: str, paths: Mapping[str, Paths], settings: Settings) -> 
                 found += [(each.key, file) for file in OutsideGrm.find(path).files]
             elif each.name == "pattern":
                 people, files = imagelists.from_pattern(path)
-                found += [
-                    (f"image {name}", file)
-                    for name, own in zip(people.iid, files, strict=True)
-                    for file in own
-                ]
+                found += [(f"image {name}", file) for name, own in zip(people.iid, files, strict=True) for file in own]
             else:
                 found.append((each.key, path))
                 if each.name == "list_":
                     _, files = imagelists.from_list(path, getattr(settings, "id_column", None))
                     found += [("image", file) for own in files for file in own]
-    pairs = [
-        (role, path.with_suffix(_PAIRED[path.suffix]))
-        for role, path in found
-        if path and path.suffix in _PAIRED
-    ]
+    pairs = [(role, path.with_suffix(_PAIRED[path.suffix])) for role, path in found if path and path.suffix in _PAIRED]
     return found + pairs
 
 
@@ -97,9 +89,7 @@ def describe_all(
 
 def fingerprint(command: str, settings: Settings, inputs: Sequence[Input]) -> str:
     """The same for the same work, wherever the files lie and however it is split."""
-    return digest(
-        __version__, command, asdict(settings), [(each["role"], each["checksum"]) for each in inputs]
-    )
+    return digest(__version__, command, asdict(settings), [(each["role"], each["checksum"]) for each in inputs])
 
 
 def record_of(out: Path) -> dict[str, Any]:

@@ -12,9 +12,7 @@ from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import Paths, as_paths, record_of
 
 
-def report(
-    results: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()
-) -> Path:
+def report(results: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
     """Write a page that works offline and names no participant, from any set of results."""
     if not as_paths(results):
         raise UsageError("Give at least one result.")

@@ -40,9 +40,7 @@ class Rotation:
         return slice(0, len(self.eigenvalues) - self.pcs)
 
 
-def rotate(
-    job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]
-) -> Rotation:
+def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:
     grm = square_of(relations.rows("triangle"), cohort.relation_rows)
     if not 0.75 < (diagonal := float(np.diagonal(grm).mean())) < 1.33:
         job.caution(
@@ -56,7 +54,7 @@ def rotate(
     key = digest(
         relations.about["fingerprint"],
         cohort.relation_rows,
-        hashlib.sha256(design.round(9) + 0.0).hexdigest(),
+        hashlib.sha256((design.round(9) + 0.0).tobytes()).hexdigest(),
     )
     spectrum = _earlier_spectrum(key, [*reuse, *sorted(job.out.parent.glob("*.h5"))]) or job.checkpoints.load(
         "spectrum"
@@ -106,9 +104,7 @@ def _histogram(grm: Array) -> dict[str, list[float]]:
     )
     counts = np.zeros(bins, np.int64)
     for person, row in enumerate(grm):
-        counts += np.bincount(
-            np.clip((row[:person] - low) / width, 0, bins - 1).astype(np.intp), minlength=bins
-        )
+        counts += np.bincount(np.clip((row[:person] - low) / width, 0, bins - 1).astype(np.intp), minlength=bins)
     first, last = np.flatnonzero(counts)[[0, -1]]
     return {
         "edges": _HISTOGRAM_EDGES[first : last + 2].round(4).tolist(),

@@ -39,9 +39,7 @@ def sample(
     with Job("sample", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job, projected)
         if settings.as_published and data.twins:
-            raise UsageError(
-                "--as-published is the paper's model for unrelated people, and this study has twins."
-            )
+            raise UsageError("--as-published is the paper's model for unrelated people, and this study has twins.")
         if screened := settings.screen and not settings.as_published:
             data.tell_cost_of_shuffling(settings.screen_permutations)
         sampler = Sampler(
@@ -60,22 +58,16 @@ def sample(
 
 
 def _tell_plan(job: Job, plan: Plan, settings: SamplerSettings) -> None:
-    job.summary.update(
-        weight=plan.weight, n_screened=int(plan.allowed.sum()), screen=plan.test and asdict(plan.test)
-    )
+    job.summary.update(weight=plan.weight, n_screened=int(plan.allowed.sum()), screen=plan.test and asdict(plan.test))
     if plan.test:
         log.info(f"The screen (family-wise p = {plan.test.p:.3g}) allows {plan.allowed.sum():,} voxels.")
     else:
-        job.caution(
-            "The screen is off. Where the images are smooth, the model then invents heritable patches."
-        )
+        job.caution("The screen is off. Where the images are smooth, the model then invents heritable patches.")
     if plan.weight_scores is not None:
         job.summary["weight_scores"] = dict(
             zip(map(str, WEIGHTS), plan.weight_scores.sum(axis=0).tolist(), strict=True)
         )
-        log.info(
-            f"The noise is smooth, and held-out data choose a weight of {plan.weight:g} for the likelihood."
-        )
+        log.info(f"The noise is smooth, and held-out data choose a weight of {plan.weight:g} for the likelihood.")
 
 
 def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
@@ -91,21 +83,20 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
         mean = float(posterior.maps["h2"][selected].mean())
         finding = f"BSHA finds {counted(selected, space)} heritable, with a mean h² of {mean:.2f}."
     else:
-        finding = f"BSHA finds no heritable {space.unit}, which does not show that there are none. {detection_limit(job.summary)}"
+        finding = f"BSHA finds no heritable {space.unit}, which does not show that there are none. "
+        finding += detection_limit(job.summary)
     job.summary.update(method="bsha", selection="posterior probability above 0.5", finding=finding)
-    write_result(
-        job, space, posterior.maps, selected, region_probability=posterior.region_probability, traces=traces
-    )
+    write_result(job, space, posterior.maps, selected, region_probability=posterior.region_probability, traces=traces)
 
 
 def _diagnose(job: Job, traces: dict[str, Array], settings: SamplerSettings) -> None:
-    found = {name: {"r_hat": r_hat(traces[name]), "ess": effective_size(traces[name])} for name in _MONITORS}
+    found: store.Tree = {
+        name: {"r_hat": r_hat(traces[name]), "ess": effective_size(traces[name])} for name in _MONITORS
+    }
     job.summary["diagnostics"] = found
     for name, meaning in _MONITORS.items():
         if found[name]["ess"] is not None:
-            log.info(
-                "R-hat {r_hat:.3f}, effective sample size {ess:,.0f}: ".format(**found[name]) + f"{meaning}."
-            )
+            log.info("R-hat {r_hat:.3f}, effective sample size {ess:,.0f}: ".format(**found[name]) + f"{meaning}.")
     worst = max(_MONITORS, key=lambda name: found[name]["r_hat"] or 0)
     if (found[worst]["r_hat"] or 0) > _AGREEMENT:
         counts, means = (traces[name].mean(axis=1) for name in ("n_active", "mean_h2"))

@@ -29,13 +29,9 @@ def sensitivity(
         baseline, rows = results[0].selected, []
         for path, result in zip(as_paths(posteriors), results, strict=True):
             if not np.array_equal(result.space.places, results[0].space.places):
-                raise InputError(
-                    f"{path} has other voxels than the first posterior. Sample one projected file."
-                )
+                raise InputError(f"{path} has other voxels than the first posterior. Sample one projected file.")
             selected = result.selected
-            count, gained, lost = (
-                int(each.sum()) for each in (selected, selected & ~baseline, baseline & ~selected)
-            )
+            count, gained, lost = (int(each.sum()) for each in (selected, selected & ~baseline, baseline & ~selected))
             dice = 1 - (gained + lost) / max(count + int(baseline.sum()), 1)
             mean = float(result.maps["h2"][selected].mean()) if count else None
             rows.append([*(result.settings[name] for name in PRIORS), count, gained, lost, dice, mean])

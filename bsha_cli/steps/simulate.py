@@ -47,9 +47,7 @@ truth = "true_h2.nii.gz"
 """
 
 
-def simulate(
-    out: PathLike, settings: SimulateSettings = SimulateSettings(), *, runtime: Runtime = Runtime()
-) -> Path:
+def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, runtime: Runtime = Runtime()) -> Path:
     """Write genotypes or families, images, covariates, an atlas, the true map and a config that runs them."""
     with Job("simulate", out, settings, runtime) as job:
         rng = stream(settings.seed, Stream.SIMULATION)
@@ -62,21 +60,17 @@ def simulate(
             else settings.people
         )
         size = 4.0 * people * len(truth.h2)
-        limits.require_room(
-            "simulate", job.out, 3 * size + 40.0 * people**2 * (not of_twins), size, runtime.memory
-        )
+        limits.require_room("simulate", job.out, 3 * size + 40.0 * people**2 * (not of_twins), size, runtime.memory)
         ids = [f"sub-{number + 1:0{max(4, len(str(people)))}}" for number in range(people)]
         summary = {"command": "simulate", "fingerprint": job.fingerprint, "settings": vars(settings)}
         with folder_output(job.out, summary, runtime.force) as folder:
             values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, settings, rng)
             _write_images(folder, ids, values, grid, truth, rng)
             _write_atlas(folder, grid, truth)
-            relations = (
-                '[families]\ntable = "families.tsv"' if of_twins else '[genotypes]\nbfile = "genotypes"'
-            )
+            relations = '[families]\ntable = "families.tsv"' if of_twins else '[genotypes]\nbfile = "genotypes"'
             (folder / "study.toml").write_text(_CONFIG.format(relations=relations), "utf-8")
         log.info(
-            f"Simulated {people:,} people and {len(truth.h2):,} voxels, of which {np.sum(truth.h2 > 0):,} are heritable."
+            f"Simulated {people:,} people and {len(truth.h2):,} voxels, {np.sum(truth.h2 > 0):,} of them heritable."
         )
     return job.out
 
@@ -102,9 +96,8 @@ def _write_genotypes(
     seed = rng.integers(2**63)
 
     def calls() -> Iterator[Array]:  # drawn twice, as that is cheaper than holding them
-        return unrelated.genotype_blocks(
-            len(ids), settings.snps, settings.missing, np.random.default_rng(seed)
-        )
+        again = np.random.default_rng(seed)
+        return unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, again, settings.linkage)
 
     write_bed(folder / "genotypes", ids, calls())
     with wide_blas():
@@ -115,9 +108,7 @@ def _write_genotypes(
 def _write_families(
     folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
 ) -> Array:
-    pedigree = twins.twin_pedigree(
-        settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons
-    )
+    pedigree = twins.twin_pedigree(settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons)
     zygosity = ["MZ"] * 2 * settings.mz_pairs + ["DZ"] * 2 * settings.dz_pairs + ["NotTwin"] * len(ids)
     rows = zip(ids, (f"fam-{family + 1}" for family in pedigree.family), zygosity, strict=False)
     write_tsv(folder / "families.tsv", ("id", "family", "zygosity"), rows)
@@ -135,9 +126,7 @@ def _write_images(
 ) -> None:
     """With a mean, and effects of age and sex."""
     age, male = rng.uniform(20, 80, len(ids)).round(1), rng.random(len(ids)) < 0.5
-    write_tsv(
-        folder / "covariates.tsv", ("id", "age", "sex"), zip(ids, age, np.where(male, "M", "F"), strict=True)
-    )
+    write_tsv(folder / "covariates.tsv", ("id", "age", "sex"), zip(ids, age, np.where(male, "M", "F"), strict=True))
     shift, scale = 10 - 0.02 * age + 0.3 * male, np.sqrt(truth.variance)
     (folder / "images").mkdir()
 

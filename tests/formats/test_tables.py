@@ -45,9 +45,7 @@ SAVED = {
     "padded title": ("Subject,,\n,,\n" + text(",")).encode(),
     "comments": ("# id of each subject\n" + text(",")).encode(),
     "empty last columns": text(",", end=",,\n").encode(),
-    "row numbers": "".join(
-        f"{n or ''}," + line for n, line in enumerate(text(",").splitlines(True))
-    ).encode(),
+    "row numbers": "".join(f"{n or ''}," + line for n, line in enumerate(text(",").splitlines(True))).encode(),
     "R's row names": "".join(
         (f"{n}\t" if n else "") + line for n, line in enumerate(text("\t").splitlines(True))
     ).encode(),
@@ -87,8 +85,7 @@ def test_usual_id_columns(header):
     found = read_table(
         write(
             "t.txt",
-            f"{header} age\n"
-            + "".join("0 " * (" " in header) + f"{name} 3\n" for name in ("-9", "002_S_0295")),
+            f"{header} age\n" + "".join("0 " * (" " in header) + f"{name} 3\n" for name in ("-9", "002_S_0295")),
         )
     )
     assert found.people.iid.tolist() == ["-9", "002_S_0295"]
@@ -169,9 +166,7 @@ def test_any_ids_and_numbers_survive(names, data, separator, end):
 def test_people_are_matched_by_id_in_any_order(names, data):
     others = data.draw(st.permutations(names))[1:]
     rows = People.of(others, ["0"] * len(others), "a").match(People.of(names, names, "b"))
-    assert [others[row] if row >= 0 else None for row in rows] == [
-        name if name in others else None for name in names
-    ]
+    assert [others[row] if row >= 0 else None for row in rows] == [name if name in others else None for name in names]
 
 
 def test_family_ids_count_only_where_iids_repeat():
@@ -183,9 +178,7 @@ def test_family_ids_count_only_where_iids_repeat():
 
 def test_bids_prefixes_match_with_a_note(caplog):
     caplog.set_level("INFO", "bsha")
-    assert People.of(["sub-7", "sub-007"], None, "bids").match(
-        People.of(["007", "7"], None, "fam")
-    ).tolist() == [1, 0]
+    assert People.of(["sub-7", "sub-007"], None, "bids").match(People.of(["007", "7"], None, "fam")).tolist() == [1, 0]
     assert "sub-" in caplog.text
 
 
@@ -195,8 +188,7 @@ def test_bids_prefixes_match_with_a_note(caplog):
 )
 def test_dropped_zeros_stop(count, cause):
     sheet, fam = (
-        People.of([f"{n + 1:0{width}}" for n in range(count)], None, name)
-        for width, name in ((1, "sheet"), (3, "fam"))
+        People.of([f"{n + 1:0{width}}" for n in range(count)], None, name) for width, name in ((1, "sheet"), (3, "fam"))
     )
     with pytest.raises(InputError, match=cause):
         sheet.match(fam)

@@ -61,11 +61,7 @@ def test_a_kill_leaves_a_whole_output_or_none(step, kills):
         with process(STEPS[step], "-o", out) as running:
             # Half the kills fall while the draft is being written, and the rest at any time.
             deadline = time.monotonic() + (rng.uniform(0.1, 1.5) if attempt % 4 > 1 else 60)
-            while (
-                running.poll() is None
-                and time.monotonic() < deadline
-                and not any(Path("out").rglob("*.draft"))
-            ):
+            while running.poll() is None and time.monotonic() < deadline and not any(Path("out").rglob("*.draft")):
                 time.sleep(0.001)
             time.sleep(rng.uniform(0, 0.01))
             running.kill()
@@ -85,10 +81,12 @@ def test_a_full_disk_gets_one_message_and_spares_the_earlier_output(step):
         absent("A mount namespace")
     bsha(STEPS[step], "-o earlier")
     Path("disk").mkdir()
-    script = """mount -t tmpfs -o size=20m none disk && cp -r earlier disk/result && cp -r earlier disk/spare &&
-        head -c 8192 /dev/zero > disk/last && { cat /dev/zero > disk/filler; rm disk/last; } 2> /dev/null; "$@"; status=$?
-        rm -r disk/filler disk/spare; cp -r disk after; exit $status"""
-    unchecked = "import shutil, runpy; usage = shutil.disk_usage('.'); shutil.disk_usage = lambda _: usage; runpy.run_module('bsha_cli')"
+    script = """mount -t tmpfs -o size=20m none disk && cp -r earlier disk/result &&
+        head -c 8192 /dev/zero > disk/last && { cat /dev/zero > disk/filler; rm disk/last; } 2> /dev/null
+        "$@"; status=$?
+        rm -r disk/filler; cp -r disk after; exit $status"""
+    unchecked = "import shutil; usage = shutil.disk_usage('.'); shutil.disk_usage = lambda _: usage; "
+    unchecked += "import bsha_cli.__main__"
     command = [
         "unshare",
         "-rm",
@@ -102,13 +100,11 @@ def test_a_full_disk_gets_one_message_and_spares_the_earlier_output(step):
         *arguments([STEPS[step], "-o disk/result"]),
     ]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.count("Error") == 1 and "disk is full" in done.stderr, (
-        done.stderr
-    )
+    assert done.returncode == 1 and done.stderr.count("Error") == 1 and "disk is full" in done.stderr, done.stderr
     assert os.listdir("after") == ["result"]  # noqa: PTH208
-    assert list(contents(Path("after/result")).values()) == list(
-        contents(Path("earlier")).values()
-    ) or contents(Path("after/result")) == contents(Path("earlier"))
+    assert list(contents(Path("after/result")).values()) == list(contents(Path("earlier")).values()) or contents(
+        Path("after/result")
+    ) == contents(Path("earlier"))
 
 
 def test_many_jobs_start_at_once_with_nowhere_to_keep_compiled_code():
@@ -118,10 +114,7 @@ def test_many_jobs_start_at_once_with_nowhere_to_keep_compiled_code():
         name: value for name, value in os.environ.items() if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
     }
     environment |= {"HOME": nowhere, "TMPDIR": str(Path.cwd())}
-    jobs = [
-        process(f"grm genotypes.h5 --part {index}/3 -o part{index}.h5", env=environment)
-        for index in (1, 2, 3)
-    ]
+    jobs = [process(f"grm genotypes.h5 --part {index}/3 -o part{index}.h5", env=environment) for index in (1, 2, 3)]
     for job in jobs:
         lines = job.communicate()[1].splitlines()
         assert job.returncode == 0 and all(line[:2] == "20" for line in lines), lines

@@ -125,9 +125,7 @@ def test_make_reruns_project_onwards_when_covariates_are_touched(study, program)
             "study",
             *(f"{name}={value}" for name, value in variables.items()),
         ]
-        return re.findall(
-            r"bin/bsha (\w+)", subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        )
+        return re.findall(r"bin/bsha (\w+)", subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
     assert make()[:5] == ["genotypes", "grm", "atlas", "phenotypes", "project"]
     assert make() == []
@@ -144,10 +142,10 @@ def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, s
         config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n",
     )
     write("study/bad.toml", config.read_text().replace("[project]", "[project]\ncolumns = 'height'"))
-    script = f"{BSHA} run study/study.toml --executor slurm && cp -r study/results good; {BSHA} run study/bad.toml --executor slurm"
-    done = subprocess.run(
-        [shared / "slurm-local", "bash", "-c", script], capture_output=True, text=True, timeout=280
+    script = "{0} study/study.toml && cp -r study/results good; {0} study/bad.toml".format(
+        f"{BSHA} run --executor slurm"
     )
+    done = subprocess.run([shared / "slurm-local", "bash", "-c", script], capture_output=True, text=True, timeout=280)
     assert Path("good/report.html").exists(), done.stderr
     assert not list(Path("good").glob("*.part*"))
     assert_same_maps("good/estimate_reml.h5", study / "results/estimate_reml.h5", atol=1e-3)

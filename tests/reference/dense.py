@@ -30,8 +30,7 @@ def reml(y, x, kernels, fixed=None):
         0.99 * np.eye(len(kernels))[0],
     ]
     fits = [
-        optimize.minimize(loss, start, method="SLSQP", bounds=bounds, constraints=room, tol=1e-12)
-        for start in starts
+        optimize.minimize(loss, start, method="SLSQP", bounds=bounds, constraints=room, tol=1e-12) for start in starts
     ]
     best = min(fits, key=lambda fit: fit.fun)
     return best.x, -best.fun

@@ -25,9 +25,7 @@ def chinese_restaurant(sizes, shape, rate):
 
     def given(alpha):
         log = len(sizes) * np.log(alpha) + special.gammaln(sizes).sum() + special.gammaln(alpha)
-        return np.exp(log - special.gammaln(alpha + sum(sizes))) * stats.gamma.pdf(
-            alpha, shape, scale=1 / rate
-        )
+        return np.exp(log - special.gammaln(alpha + sum(sizes))) * stats.gamma.pdf(alpha, shape, scale=1 / rate)
 
     return integrate.quad(given, 0, np.inf)[0] if sizes else 1.0
 
@@ -50,11 +48,7 @@ def enumerate_posterior(log_evidence, grid, anatomy, settings):
             if sizes not in chances:
                 chances[sizes] = chinese_restaurant(sizes, settings.alpha_shape, settings.alpha_rate)
             joint = [likelihood[block].prod(axis=0) for block in blocks]
-            weight = (
-                mass
-                * np.prod([each.mean() for each in joint])
-                * (chances[sizes] if settings.dirichlet else 1)
-            )
+            weight = mass * np.prod([each.mean() for each in joint]) * (chances[sizes] if settings.dirichlet else 1)
             total += weight
             for block, each in zip(blocks, joint, strict=True):
                 included[block] += weight
@@ -78,10 +72,7 @@ def paper_sampler(y, grm, anatomy, settings, sweeps, rng):
         return -shape * np.log(x) - scale / x
 
     def gibbs(states, place, graph, mu, phi, evidence):
-        both = [
-            ising_log_prior(np.where(np.arange(len(states)) == place, x, states), graph, mu, phi)
-            for x in (0, 1)
-        ]
+        both = [ising_log_prior(np.where(np.arange(len(states)) == place, x, states), graph, mu, phi) for x in (0, 1)]
         states[place] = rng.random() < special.expit(both[1] - both[0] + evidence)
 
     c, u, label = np.ones(anatomy.n_regions, int), np.ones(voxels, int), np.zeros(voxels, int)
@@ -91,25 +82,19 @@ def paper_sampler(y, grm, anatomy, settings, sweeps, rng):
         gamma = c[region] * u
         # Step 1.
         proposal = sigma2 * np.exp(0.7 * rng.normal(size=voxels))
-        current, proposed = (
-            loglik(gamma * eta2[label], x) + log_ig(x, s.a1, s.b1) for x in (sigma2, proposal)
-        )
+        current, proposed = (loglik(gamma * eta2[label], x) + log_ig(x, s.a1, s.b1) for x in (sigma2, proposal))
         sigma2 = np.where(np.log(rng.random(voxels)) < proposed - current, proposal, sigma2)
         exact = (s.b1 + np.sum(y**2, axis=0) / 2) / rng.gamma(s.a1 + people / 2, size=voxels)
         sigma2 = np.where(gamma, sigma2, exact)
         # Step 2.
         proposal = eta2 * np.exp(0.8 * rng.normal(size=size))
-        gain = np.bincount(
-            label, loglik(gamma * proposal[label], sigma2) - loglik(gamma * eta2[label], sigma2), size
-        )
+        gain = np.bincount(label, loglik(gamma * proposal[label], sigma2) - loglik(gamma * eta2[label], sigma2), size)
         gain += log_ig(proposal, s.a0, s.b0) - log_ig(eta2, s.a0, s.b0)
         eta2 = np.where(np.log(rng.random(size)) < gain, proposal, eta2)
         eta2 = np.where(np.bincount(label, gamma, size) > 0, eta2, s.b0 / rng.gamma(s.a0, size=size))
         # Step 3.
         each = loglik(np.repeat(eta2[:, None], voxels, axis=1), sigma2)
-        label = np.argmax(
-            np.log(weights + 1e-300)[:, None] + gamma * each + rng.gumbel(size=each.shape), axis=0
-        )
+        label = np.argmax(np.log(weights + 1e-300)[:, None] + gamma * each + rng.gumbel(size=each.shape), axis=0)
         # Step 4, and α.
         counts = np.bincount(label, minlength=size)
         left = np.maximum(rng.beta(alpha + voxels - np.cumsum(counts)[:-1], 1 + counts[:-1]), 1e-300)

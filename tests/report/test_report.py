@@ -85,8 +85,8 @@ def test_a_null_study_with_hostile_names_and_a_table_beside_it(opened):
     bsha("estimate projected.h5 -o estimate.h5")
     bsha("report posterior.h5 estimate.h5 -o report.html")
     page = opened("report.html")
-    assert "finds no heritable voxels" in page.inner_text(
-        ".finding"
-    ) and "says very little" in page.inner_text(".warning")
+    assert "finds no heritable voxels" in page.inner_text(".finding") and "says very little" in page.inner_text(
+        ".warning"
+    )
     assert HOSTILE in click_and_read(page)
     assert all(HOSTILE in text for text in page.locator("article").all_inner_texts())

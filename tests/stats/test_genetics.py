@@ -19,9 +19,7 @@ from tests.reference.dense import plink_grm
 @given(st.tuples(*[st.integers(0, 60)] * 3).filter(any), st.sampled_from([1e-6, 1e-3, 0.047]))
 def test_hardy_weinberg_matches_exact_arithmetic(counts, threshold):
     people, hets, rare = sum(counts), counts[1], counts[1] + 2 * min(counts[0], counts[2])
-    ways = {
-        h: comb(people, h) * comb(people - h, (rare - h) // 2) * 2**h for h in range(rare % 2, rare + 1, 2)
-    }
+    ways = {h: comb(people, h) * comb(people - h, (rare - h) // 2) * 2**h for h in range(rare % 2, rare + 1, 2)}
     p = Fraction(sum(each for each in ways.values() if each <= ways[hets]), sum(ways.values()))
     test = HardyWeinberg(people)
     assert test.p(hets, rare, people) == pytest.approx(float(p))
@@ -30,9 +28,7 @@ def test_hardy_weinberg_matches_exact_arithmetic(counts, threshold):
 
 @pytest.mark.parametrize("shape", [(1, 1), (700, 9), (5, 4500)])
 def test_calls_are_counted_past_what_a_byte_holds(shape):
-    calls = np.random.default_rng(0).choice(
-        np.array([0, 1, 2, -9], np.int8), shape, p=[0.01, 0.01, 0.01, 0.97]
-    )
+    calls = np.random.default_rng(0).choice(np.array([0, 1, 2, -9], np.int8), shape, p=[0.01, 0.01, 0.01, 0.97])
     counts, gaps = count_calls(calls)
     assert counts.tolist() == [[np.sum(row == call) for call in (1, 2, -9)] for row in calls]
     assert gaps.tolist() == np.sum(calls < 0, axis=0).tolist()

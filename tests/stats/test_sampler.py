@@ -16,9 +16,7 @@ from bsha_cli.stats.sampler.summary import quantile
 from tests.studies import SHORT, rmse, sampled, twin_study, unrelated_study
 
 
-@pytest.mark.parametrize(
-    ("h2", "se", "size"), [(0.7, 0.2, 300), (0.06, 0.02, 21_000)], ids=["strong", "faint"]
-)
+@pytest.mark.parametrize(("h2", "se", "size"), [(0.7, 0.2, 300), (0.06, 0.02, 21_000)], ids=["strong", "faint"])
 @pytest.mark.parametrize("screen", [True, False])
 def test_every_start_finds_the_same_patches(h2, se, size, screen):
     study, truth = unrelated_study(1, se, size, side=14, patches=2, h2=h2)
@@ -91,9 +89,7 @@ def test_quantiles_allow_for_the_mass_at_zero():
     assert quantile(mass, np.linspace(0, 1, 11), 0.5) == pytest.approx([0, 0.35 + 0.1 / 6, 0.4])
 
 
-@pytest.mark.parametrize(
-    ("scenario", "regions", "drawn"), [(1, 4, True), (3, 8, True), (5, 4, False), (6, 8, False)]
-)
+@pytest.mark.parametrize(("scenario", "regions", "drawn"), [(1, 4, True), (3, 8, True), (5, 4, False), (6, 8, False)])
 def test_the_papers_scenarios(scenario, regions, drawn):
     truth = true_map(cube(), SimulateSettings(scenario=scenario), np.random.default_rng(0))
     heritable = truth.h2 > 0

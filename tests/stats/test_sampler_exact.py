@@ -85,11 +85,7 @@ def test_published_evidence_matches_quadrature(people):
 
     def log_marginal(eta2):
         scale = np.sqrt(eta2 * study.eigenvalues + np.exp(log_sigma2)[:, None])
-        log = (
-            stats.norm.logpdf(z, scale=scale).sum(axis=1)
-            + stats.invgamma.logpdf(np.exp(log_sigma2), 1)
-            + log_sigma2
-        )
+        log = stats.norm.logpdf(z, scale=scale).sum(axis=1) + stats.invgamma.logpdf(np.exp(log_sigma2), 1) + log_sigma2
         return log.max() + np.log(integrate.trapezoid(np.exp(log - log.max()), log_sigma2))
 
     points = np.flatnonzero(evidence.table[0] > evidence.table[0].max() - 15)[::3]

@@ -31,9 +31,7 @@ def test_clusters_match_ndimage(seed, neighbours):
     assert (graph.clusters(chosen[mask])[1] + 1).tolist() == ndimage.label(mask & chosen, structure)[0][
         mask & chosen
     ].tolist()
-    assert (
-        graph.grow(chosen[mask]).tolist() == ndimage.binary_dilation(mask & chosen, structure)[mask].tolist()
-    )
+    assert graph.grow(chosen[mask]).tolist() == ndimage.binary_dilation(mask & chosen, structure)[mask].tolist()
 
 
 @given(SEEDS, st.sampled_from([0, 3]), st.sampled_from([-5, 0, 2]))
@@ -62,9 +60,7 @@ def test_each_correction_counts_the_maxima_that_reach_it():
     expected = (1 + np.sum(null[:, :, None] >= statistics(maps[0]), axis=0)) / 40
     tests = FamilyWiseTests(maps[0], anatomy_of(mask.astype(int)).graph, 0.05)
     found = tests.maps(*tests.tally(maps[1:]))
-    for name, p in zip(
-        ("logp_fwe", "logp_cluster_size", "logp_cluster_mass", "logp_tfce"), expected, strict=True
-    ):
+    for name, p in zip(("logp_fwe", "logp_cluster_size", "logp_cluster_mass", "logp_tfce"), expected, strict=True):
         assert 10 ** -found[name] == pytest.approx(p), name
     assert 10 ** -found["logp"] == pytest.approx(np.mean(maps >= maps[0], axis=0))
 
@@ -84,9 +80,7 @@ def test_smoothing_is_gaussian_inside_and_respects_edges_and_gaps():
     assert np.abs(ours - theirs).max() < 0.04 * theirs.max()
     mask[10] = 0
     halves = (np.indices(mask.shape)[0] > 10)[mask > 0] + 1.0
-    np.testing.assert_allclose(
-        Smoother.of(anatomy_of(mask))(halves, np.array([0, 3, 20.0])), [halves] * 3, atol=1e-3
-    )
+    np.testing.assert_allclose(Smoother.of(anatomy_of(mask))(halves, np.array([0, 3, 20.0])), [halves] * 3, atol=1e-3)
 
 
 @pytest.mark.parametrize("make", [unrelated_study, twin_study])

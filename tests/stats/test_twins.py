@@ -46,17 +46,11 @@ def test_reml_matches_a_dense_reml(problem, model, components):
     )
     for trait, values in enumerate(y.T):
         shares, best = dense.reml(values, x, kernels)
-        assert [maps["h2"][trait], maps["c2"][trait]] == pytest.approx(
-            [shares[0], shares[1:].sum()], abs=2e-4
-        )
-        assert maps["lrt"][trait] == pytest.approx(
-            2 * (best - dense.reml(values, x, kernels, fixed=0)[1]), abs=1e-3
-        )
+        assert [maps["h2"][trait], maps["c2"][trait]] == pytest.approx([shares[0], shares[1:].sum()], abs=2e-4)
+        assert maps["lrt"][trait] == pytest.approx(2 * (best - dense.reml(values, x, kernels, fixed=0)[1]), abs=1e-3)
         for end in (maps["h2_lower"][trait], maps["h2_upper"][trait]):
             fall = best - dense.reml(values, x, kernels, fixed=min(end, 0.9999))[1]
-            assert (
-                fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
-            )
+            assert fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=0.01)
 
 
 @MODELS
@@ -175,9 +169,7 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
     assert whole.shuffled([None])[0] == pytest.approx(summaries(study), abs=1e-5)
     assert whole.shuffled(generators(1, range(1)))[0] == pytest.approx(summaries(relabelled), abs=1e-5)
     fresh = [family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng) for _ in range(100)]
-    spread = np.std(
-        [ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh]
-    )
+    spread = np.std([ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
     assert whole.resampled(generators(1, range(200)))[:, 0].std() == pytest.approx(spread, rel=0.35)
 
 

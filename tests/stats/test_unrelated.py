@@ -25,9 +25,7 @@ def problem():
     calls[:, 1] = calls[:, 0]
     grm, covariates = grm_of([calls], PEOPLE), rng.normal(size=(PEOPLE, 2))
     h2 = np.linspace(0, 0.999, 24)
-    y = np.column_stack(
-        [rng.multivariate_normal(5 + covariates[:, 0], h * grm + (1 - h) * np.eye(PEOPLE)) for h in h2]
-    )
+    y = np.column_stack([rng.multivariate_normal(5 + covariates[:, 0], h * grm + (1 - h) * np.eye(PEOPLE)) for h in h2])
     design, _ = orthonormal_design(covariates)
     eigenvalues, basis = diagonalise(grm.copy(), design)
     study = UnrelatedStudy(residualise(y, design, basis, False).values, eigenvalues.clip(0), basis)
@@ -37,9 +35,7 @@ def problem():
 def test_the_table_is_the_restricted_likelihood(problem):
     study, y, x, grm = problem
     curves = study.curves()
-    expected = np.array(
-        [dense.restricted_loglik(y[:, 9], x, h * grm + (1 - h) * np.eye(PEOPLE)) for h in curves.grid]
-    )
+    expected = np.array([dense.restricted_loglik(y[:, 9], x, h * grm + (1 - h) * np.eye(PEOPLE)) for h in curves.grid])
     assert curves.table[9] == pytest.approx(expected - expected[0], abs=2e-3, rel=1e-4)
     between = dense.restricted_loglik(y[:, 9], x, 0.333 * grm + 0.667 * np.eye(PEOPLE)) - expected[0]
     assert curves.at(np.full(24, 0.333))[9] == pytest.approx(between, abs=1e-3)
@@ -57,16 +53,12 @@ def test_reml_its_test_and_its_interval(problem):
         )
         for end in (maps["h2_lower"][trait], maps["h2_upper"][trait]):
             fall = best - dense.restricted_loglik(values, x, end * grm + max(1 - end, 1e-7) * np.eye(PEOPLE))
-            assert (
-                fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=2e-3)
-            )
+            assert fall < 1.93 if end in (0, 1) else fall == pytest.approx(stats.chi2.ppf(0.95, 1) / 2, abs=2e-3)
 
 
 def test_remls_standard_error_is_its_spread():
     eigenvalues, rng = spectrum(3000, 0.06), np.random.default_rng(0)
-    maps = UnrelatedStudy(
-        rng.normal(size=(1500, 3000)) * np.sqrt(0.5 * eigenvalues + 0.5), eigenvalues
-    ).reml()
+    maps = UnrelatedStudy(rng.normal(size=(1500, 3000)) * np.sqrt(0.5 * eigenvalues + 0.5), eigenvalues).reml()
     assert maps["h2"].mean() == pytest.approx(0.5, abs=0.005)
     assert maps["se"].mean() == pytest.approx(maps["h2"].std(), rel=0.05)
 
@@ -89,9 +81,7 @@ def test_mmhe_solves_its_moment_equations(problem):
 
 def test_megha_stays_finite_far_in_the_tail():
     eigenvalues = np.append(np.full(19_900, 0.5), np.full(100, 100.0))
-    logp = moments.megha(UnrelatedStudy(np.sqrt(np.stack([eigenvalues, eigenvalues**0.9])), eigenvalues))[
-        "logp"
-    ]
+    logp = moments.megha(UnrelatedStudy(np.sqrt(np.stack([eigenvalues, eigenvalues**0.9])), eigenvalues))["logp"]
     assert np.isfinite(logp).all() and logp[0] > logp[1] > 300
 
 
@@ -108,9 +98,7 @@ def test_nothing_of_a_fold_reaches_its_training_study(problem):
     study = problem[0]
     spoilt = study.values.copy()
     spoilt[:, 2::5] *= 3
-    ours, theirs = (
-        UnrelatedStudy(values, study.eigenvalues).hold_out(2)[0] for values in (study.values, spoilt)
-    )
+    ours, theirs = (UnrelatedStudy(values, study.eigenvalues).hold_out(2)[0] for values in (study.values, spoilt))
     for measure in (
         lambda s: s.curves().table,
         lambda s: s.moments(),
@@ -135,6 +123,4 @@ def test_p_values_and_ranks_match_scipy():
     assert 10 ** -logp_of_lrt(np.array([0, 2.7, 30])) == pytest.approx([1, *stats.chi2.sf([2.7, 30], 1) / 2])
     assert 1000 < logp_of_lrt(np.array([5000.0])) < 1100
     tied = rng.integers(0, 9, (3, 40)).astype(float)
-    assert normal_scores(tied) == pytest.approx(
-        stats.norm.ppf((stats.rankdata(tied, axis=1) - 3 / 8) / 40.25)
-    )
+    assert normal_scores(tied) == pytest.approx(stats.norm.ppf((stats.rankdata(tied, axis=1) - 3 / 8) / 40.25))

@@ -48,9 +48,7 @@ def test_aal90_comes_from_nilearns_cache(offline):
     folder.mkdir(parents=True)
     save_volume(folder / "AAL.nii", np.array([0, 2001, 8302, 9001], np.int16)[BLOCKS])
     labels = {2001: "Precentral_L", 8302: "Temporal_Inf_R", 9001: "Cerebelum_Crus1_L"}
-    entries = "".join(
-        f"<label><index>{code}</index><name>{name}</name></label>" for code, name in labels.items()
-    )
+    entries = "".join(f"<label><index>{code}</index><name>{name}</name></label>" for code, name in labels.items())
     write(folder / "AAL.xml", f"<atlas><data>{entries}</data></atlas>")
     assert space("--atlas aal90")[0]["region_names"] == ["Precentral_L", "Temporal_Inf_R"]
 
@@ -63,9 +61,7 @@ def test_without_a_network_it_says_how_to_bring_the_file(offline):
 def test_a_mask_alone_is_one_region_and_regions_may_touch():
     found, _ = space("--mask", save_volume("blocks.nii", BLOCKS))
     assert found["region_names"] == ["mask"] and len(found["edges"]) == 5 * 16 + 2 * 6 * 12
-    found, _ = space(
-        "--atlas", save_volume("nearly.nii", BLOCKS - np.float32(5e-5)), "--connectivity adjacent"
-    )
+    found, _ = space("--atlas", save_volume("nearly.nii", BLOCKS - np.float32(5e-5)), "--connectivity adjacent")
     assert found["region_codes"] == [1, 2, 3] and found["region_edges"].tolist() == [[0, 1], [1, 2]]
     assert "not a label image" in refused("atlas --atlas", save_volume("blurred.nii", BLOCKS / np.float32(2)))
 
@@ -75,20 +71,14 @@ def test_both_codings_of_aal_give_the_same_regions(data, aal):
     assert "Warning" not in printed
     second, _ = space("--atlas", data / "atlas/aal_2mm_spmgrid_spmcodes.nii.gz", *aal[2:])
     assert len(first["places"]) == 160_990
-    assert (
-        first["region_names"]
-        == second["region_names"]
-        == table(data / "atlas/aal_regions.tsv").name[:90].tolist()
-    )
+    assert first["region_names"] == second["region_names"] == table(data / "atlas/aal_regions.tsv").name[:90].tolist()
     np.testing.assert_array_equal(first["region"], second["region"])
 
 
 def test_an_atlas_is_resampled_through_the_affines(data, aal):
     found, _ = space("--atlas", data / "atlas/aal.nii.gz", "--regions 1-90 --like", aal[1])
     assert len(found["places"]) == 159_841
-    assert found["coordinates"][found["region"] == 0].mean(axis=0) == pytest.approx(
-        [-39.65, -5.68, 50.94], abs=0.5
-    )
+    assert found["coordinates"][found["region"] == 0].mean(axis=0) == pytest.approx([-39.65, -5.68, 50.94], abs=0.5)
 
 
 def test_label_tables_of_another_version_or_side(data, aal):
@@ -114,9 +104,7 @@ def test_real_connectomes(data, aal):
     space(*aal, "--edges-per-region 0 --connectivity", named)
     assert info("atlas.h5")["n_region_edges"] == 1785
     assert "another order" in space(*aal, "--connectivity", nameless)[1]
-    assert "connects 90 regions, but the atlas has 116" in refused(
-        "atlas", *aal[:4], "--connectivity", nameless
-    )
+    assert "connects 90 regions, but the atlas has 116" in refused("atlas", *aal[:4], "--connectivity", nameless)
 
 
 def test_a_thin_skeleton_is_told_of_26_neighbours():

@@ -13,9 +13,11 @@ from tests.commands import bsha, info, refused, save_volume, stored, table, volu
 KINSHIP = {"ab": 1, "ac": 0.5, "bc": 0.5, "de": 0.5}
 LAYOUTS = {
     "long": "id,family,zygosity,notes\na,1,MZ,x\nb,1,mz,\nc,1,,\nd,2,DZ,\ne,2,NotMZ,\nf,3,MZ,\n",
-    "APACE": "SubjectID,MotherID,FatherID,Zygosity\na,1,4,MZ\nb,1,4,MZ\nc,1,4,NotTwin\nd,2,5,NotMZ\ne,2,5,DZ\nf,3,6,NotMZ\n",
+    "APACE": "SubjectID,MotherID,FatherID,Zygosity\n"
+    "a,1,4,MZ\nb,1,4,MZ\nc,1,4,NotTwin\nd,2,5,NotMZ\ne,2,5,DZ\nf,3,6,NotMZ\n",
     "HCP": "Subject,ZygositySR,ZygosityGT,Family_ID,Mother_ID,Father_ID\n"
-    "a,NotMZ,MZ,1_4,1,4\nb,NotMZ,MZ,1_4,1,4\nc,NotTwin, ,1_4,1,4\nd,NotMZ, ,2_5,2,5\ne,NotMZ,,2_5,2,5\nf,MZ, ,3_6,3,6\n",
+    "a,NotMZ,MZ,1_4,1,4\nb,NotMZ,MZ,1_4,1,4\nc,NotTwin, ,1_4,1,4\n"
+    "d,NotMZ, ,2_5,2,5\ne,NotMZ,,2_5,2,5\nf,MZ, ,3_6,3,6\n",
     "ABCD": "src_subject_id,rel_family_id,genetic_paired_subjectid_1,genetic_zygosity_status_1,"
     "genetic_paired_subjectid_2,genetic_zygosity_status_2\n"
     "a,0,b,1,c,3\nb,0,a,1.0,c,3\nc,0,a,3,b,3\nd,2,e,2,,-1\ne,2,d,2,,\nf,3,z,1,,\n",
@@ -30,10 +32,7 @@ def kinship(path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(layout):
     printed = bsha("families -o families.h5", write("t.csv", LAYOUTS[layout]))
-    assert (
-        f"{layout} layout: 6 people in 3 families, with 1 MZ pairs, 1 DZ pairs, 2 pairs of siblings"
-        in printed
-    )
+    assert f"{layout} layout: 6 people in 3 families, with 1 MZ pairs, 1 DZ pairs, 2 pairs of siblings" in printed
     assert kinship("families.h5") == KINSHIP
 
 

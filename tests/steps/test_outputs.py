@@ -42,12 +42,9 @@ def test_the_maps_of_a_simulated_study_are_near_its_truth(study):
         volume(maps / "pip.nii.gz") > 0.5,
     )
     assert (
-        regions.n_selected.tolist()
-        == np.bincount(volume(study / "atlas.nii.gz")[selected], minlength=65)[1:].tolist()
+        regions.n_selected.tolist() == np.bincount(volume(study / "atlas.nii.gz")[selected], minlength=65)[1:].tolist()
     )
-    assert (
-        clusters.n_voxels.sum() == selected.sum() and regions.probability[regions.n_selected > 5].min() > 0.99
-    )
+    assert clusters.n_voxels.sum() == selected.sum() and regions.probability[regions.n_selected > 5].min() > 0.99
     peak = (
         nib.affines.apply_affine(np.linalg.inv(image.affine), clusters[["x", "y", "z"]].to_numpy()[0])
         .round()
@@ -118,18 +115,11 @@ def test_only_an_earlier_output_of_the_same_kind_is_replaced(study, projected):
 def test_maps_replace_their_own_files_and_no_others(study):
     Path("maps").mkdir()
     mine = write("maps/h2.nii.gz", "mine")
-    assert (
-        "--force" in bsha("maps", study / "results/posterior.h5", "-o maps", code=1)
-        and mine.read_text() == "mine"
-    )
+    assert "--force" in bsha("maps", study / "results/posterior.h5", "-o maps", code=1) and mine.read_text() == "mine"
     mine.rename("maps/notes.txt")
     for result in ("posterior.h5", "estimate_reml.h5"):
         bsha("maps", study / "results" / result, "-o maps")
-    assert (
-        Path("maps/notes.txt").exists()
-        and Path("maps/lrt.nii.gz").exists()
-        and not Path("maps/pip.nii.gz").exists()
-    )
+    assert Path("maps/notes.txt").exists() and Path("maps/lrt.nii.gz").exists() and not Path("maps/pip.nii.gz").exists()
 
 
 def test_flags_beat_the_config_and_python_agrees(projected):
@@ -142,9 +132,7 @@ def test_flags_beat_the_config_and_python_agrees(projected):
 
 
 def test_plain_warnings_from_the_sampler(projected):
-    assert "ran out of its 2 components" in bsha(
-        "sample", projected, SHORT, "--components 2 --alpha-shape 50 -o a.h5"
-    )
+    assert "ran out of its 2 components" in bsha("sample", projected, SHORT, "--components 2 --alpha-shape 50 -o a.h5")
     assert "chains disagree" in bsha(
         "sample", projected, "--no-screen --temper 0.01 --iterations 100 --burn-in 0 -o a.h5"
     )
@@ -163,7 +151,8 @@ def test_a_step_past_the_memory_at_hand_says_what_it_needs(projected):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from bsha_cli.cli.main import main; main(sys.argv[1:], standalone_mode=False); assert 'numpy' not in sys.modules"
+    code = "import sys; from bsha_cli.cli.main import main; main(sys.argv[1:], standalone_mode=False)"
+    code += "; assert 'numpy' not in sys.modules"
     for arguments in (["--help"], ["sample", "--help"]):
         assert (
             "Usage"

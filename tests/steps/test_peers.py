@@ -27,18 +27,14 @@ def real(request, data, tmp_path_factory):
 
 def plink(program, *parts):
     words = [word for part in parts for word in (part.split() if isinstance(part, str) else [part])]
-    return subprocess.run(
-        [program, *words, "--memory", "2000"], check=True, capture_output=True, text=True
-    ).stdout
+    return subprocess.run([program, *words, "--memory", "2000"], check=True, capture_output=True, text=True).stdout
 
 
 def test_qc_and_grm_match_plinks_record(real):
     folder, out = real
     reference = json.loads((folder / "plink_reference.json").read_text())
     expected, found = reference["qc"][f"{FILESETS[folder.name][1]}/plink1.9"], info(out / "genotypes.h5")
-    assert {
-        name: found["removed"][name] for name in ("mind", "geno", "hwe", "maf")
-    }.items() <= expected.items()
+    assert {name: found["removed"][name] for name in ("mind", "geno", "hwe", "maf")}.items() <= expected.items()
     assert (found["n_samples"], found["n_variants"]) == (expected["samples_kept"], expected["variants_kept"])
     grm = square_of(stored(out / "grm.h5", "triangle"), np.arange(found["n_samples"]))
     for place, value in reference["grm"]["plink1.9"]["entries_0based"].items():
@@ -47,9 +43,7 @@ def test_qc_and_grm_match_plinks_record(real):
 
 def test_the_whole_grm_matches_plink(real, program):
     folder, out = real
-    plink(
-        program("plink1.9"), "--bfile", folder / FILESETS[folder.name][0], QC, "--make-grm-bin --out theirs"
-    )
+    plink(program("plink1.9"), "--bfile", folder / FILESETS[folder.name][0], QC, "--make-grm-bin --out theirs")
     assert np.abs(stored(out / "grm.h5", "triangle") - np.fromfile("theirs.grm.bin", "<f4")).max() < 1e-5
 
 
@@ -107,9 +101,7 @@ def test_reml_mmhe_and_megha_match_on_every_fit(real):
         "covars": [name for name in columns if not name.startswith("PC")],
         "covars+5PC": columns,
     }
-    fits = table(folder / "reml_gemma.tsv").merge(
-        table(folder / "mmhe_megha.tsv"), on=["pheno", "model", "n"]
-    )
+    fits = table(folder / "reml_gemma.tsv").merge(table(folder / "mmhe_megha.tsv"), on=["pheno", "model", "n"])
     assert len(fits) in (6, 18)
     for fit in fits.itertuples():
         bsha("phenotypes --table", folder / "pheno.tsv", f"--columns {fit.pheno} -o phenotypes.h5")
@@ -141,9 +133,7 @@ def test_relatives_are_dropped_unless_that_costs_too_many(real):
     if folder.name == "geno_mouse":
         assert "--keep-related" in refused("project", out / "grm.h5", "phenotypes.h5")
     else:
-        assert "The relatives left out are 'HG" in bsha(
-            "project", out / "grm.h5", "phenotypes.h5 -o projected.h5"
-        )
+        assert "The relatives left out are 'HG" in bsha("project", out / "grm.h5", "phenotypes.h5 -o projected.h5")
         assert 370 < info("projected.h5")["n_samples"] < 379
         assert 2 <= info("projected.h5")["n_pcs"] <= 10
 

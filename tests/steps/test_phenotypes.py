@@ -62,9 +62,7 @@ def test_a_list_a_pattern_and_a_stack_agree(study, images):
     np.testing.assert_array_equal(stored("phenotypes.h5", "values"), expected)
     shutil.copytree(study / "images", "lists/images")
     for header in ("", "participant_id,path\n"):
-        write(
-            "lists/list.csv", header + "".join(f"{name},images/{name}.nii.gz\n" for name in images[0][::-1])
-        )
+        write("lists/list.csv", header + "".join(f"{name},images/{name}.nii.gz\n" for name in images[0][::-1]))
         bsha("phenotypes --atlas", study / "results/atlas.h5", "--list lists/list.csv -o phenotypes.h5")
         np.testing.assert_array_equal(stored("phenotypes.h5", "values"), expected[::-1])
         assert stored("phenotypes.h5", "people/iid").tolist() == images[0][::-1]
@@ -109,9 +107,7 @@ def test_nan_and_constant_voxels_leave_the_mask_and_true_zeros_stay(study, image
     stack = images[1].copy()
     stack[0, :5, :, 7], stack[1, 0, 0], stack[2, 0, 0, :50] = np.nan, 4, 0
     printed = gather(study, images[0], stack, images[2])
-    assert (
-        "80 voxels are NaN in somebody and 1 are constant" in printed and "sub-0008 alone costs 80" in printed
-    )
+    assert "80 voxels are NaN in somebody and 1 are constant" in printed and "sub-0008 alone costs 80" in printed
     project(study)
     bsha("estimate projected.h5 -o estimate.h5")
     bsha("maps estimate.h5 -o maps")
@@ -153,12 +149,8 @@ def test_the_real_contrast_maps_lose_only_their_nans(data):
     write("ids.txt", "\n".join(table(data / "geno_eur/pheno.tsv").IID[:30]))
     bsha("phenotypes --atlas atlas.h5 --ids ids.txt -o phenotypes.h5 --stack", path)
     bsha("grm -o grm.h5 --import", data / "geno_eur/plink19")
-    assert "Warning: With 30 people the standard error" in bsha(
-        "project grm.h5 phenotypes.h5 -o projected.h5"
-    )
-    assert info("projected.h5")["n_voxels"] == np.sum(
-        np.isfinite(stack).all(-1) & (np.ptp(stack, axis=-1) > 0)
-    )
+    assert "Warning: With 30 people the standard error" in bsha("project grm.h5 phenotypes.h5 -o projected.h5")
+    assert info("projected.h5")["n_voxels"] == np.sum(np.isfinite(stack).all(-1) & (np.ptp(stack, axis=-1) > 0))
     assert "finds no heritable voxels" in bsha("sample projected.h5 -o posterior.h5")
 
 

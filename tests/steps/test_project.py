@@ -45,9 +45,7 @@ def test_people_are_lost_by_file_and_by_column(study, command):
 def test_what_cannot_be_estimated_stops(study, command):
     assert "no ID in common" in refused(*command, "--covariates", write("c.csv", "id,age\nx,1\ny,2\n"))
     assert "a column 'agee'" in refused(*command, "--columns agee --covariates", study / "covariates.tsv")
-    few = table(study / "covariates.tsv")[:8].assign(
-        **{f"x{n}": np.random.default_rng(n).random(8) for n in range(8)}
-    )
+    few = table(study / "covariates.tsv")[:8].assign(**{f"x{n}": np.random.default_rng(n).random(8) for n in range(8)})
     few.to_csv("few.csv", index=False)
     assert "not identifiable" in refused(*command, "--covariates few.csv")
     assert "not identifiable" in refused(*imported(study, np.eye(200)))
@@ -66,9 +64,7 @@ def test_a_duplicate_is_dropped_or_else_people_are_shuffled(study):
     command = imported(study, snps @ snps.T / 3000)
     for option, people, shuffled in (("", 199, "eigenvalues"), ("--keep-related", 200, "people")):
         assert ("left out are 'sub-0010'" in bsha(*command, option, "-o projected.h5")) == (not option)
-        assert ("minutes" in bsha("permute projected.h5 --permutations 20 -o permutations.h5")) == bool(
-            option
-        )
+        assert ("minutes" in bsha("permute projected.h5 --permutations 20 -o permutations.h5")) == bool(option)
         assert (info("permutations.h5")["n_samples"], info("permutations.h5")["shuffled"]) == (
             people,
             shuffled,

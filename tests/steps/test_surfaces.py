@@ -20,15 +20,11 @@ def cortex(kind, name):
         return nib.load(f"maps/{name}.dscalar.nii").get_fdata()[0, :-27]
     if kind == "gifti":
         return np.concatenate([nib.load(f"maps/{name}.{side}.func.gii").agg_data() for side in "LR"])[CORTEX]
-    return np.concatenate([nib.load(f"maps/{side}.{name}.mgh").get_fdata().ravel() for side in ("lh", "rh")])[
-        CORTEX
-    ]
+    return np.concatenate([nib.load(f"maps/{side}.{name}.mgh").get_fdata().ravel() for side in ("lh", "rh")])[CORTEX]
 
 
 def workbench(program, *arguments):
-    return subprocess.run(
-        [program("wb_command"), *arguments], check=True, capture_output=True, text=True
-    ).stdout
+    return subprocess.run([program("wb_command"), *arguments], check=True, capture_output=True, text=True).stdout
 
 
 @pytest.mark.parametrize("kind", ["gifti", "freesurfer", "cifti"])
@@ -80,13 +76,13 @@ def test_the_real_thalamus_runs_from_gifti_to_gifti(data, program):
         surfaces.save_gifti(f"{name}.shape.gii", values)
     write(
         "covariates.csv",
-        "id,age,sex\n"
-        + "".join("{},{},{}\n".format(*row) for row in zip(ids, file["age"], file["sex"], strict=True)),
+        "id,age,sex\n" + "".join("{},{},{}\n".format(*row) for row in zip(ids, file["age"], file["sex"], strict=True)),
     )
     write(
         "study.toml",
         f"[grm]\nimport = '{data}/geno_eur/plink19'\n[atlas]\nmesh = 'thalamus.surf.gii'\n[phenotypes]\n"
-        "pattern = '{id}.shape.gii'\n[project]\ncovariates = 'covariates.csv'\n[sample]\n[estimate]\n[permute]\npermutations = 99\n",
+        "pattern = '{id}.shape.gii'\n[project]\ncovariates = 'covariates.csv'\n"
+        "[sample]\n[estimate]\n[permute]\npermutations = 99\n",
     )
     bsha("run study.toml")
     written = Path("results/maps/estimate_reml/h2.func.gii")

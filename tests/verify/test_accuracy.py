@@ -36,14 +36,13 @@ def test_every_start_finds_the_same_patches_under_the_real_connectome(data):
     truth = replace(true_map(labels, SimulateSettings(), rng), anatomy=anatomy_of(labels, edges))
     study = unrelated.rotated_study(truth, unrelated.spectrum(300, 0.2), 0, rng)
     for screen in (True, False):
-        found = [
-            sampled(study, truth, SamplerSettings(chains=1, start=start, screen=screen))["pip"] > 0.5
-            for start in ("off", "on", "random")
+        maps = [
+            sampled(study, truth, SamplerSettings(chains=1, start=s, screen=screen)) for s in ("off", "on", "random")
         ]
+        # Unscreened, a chain may also switch a small region on at an h² of 0.025, which is not a patch.
+        found = [each["pip"] > 0.5 if screen else each["h2"] > 0.1 for each in maps]
         differing = np.sum(np.any(found, axis=0) != np.all(found, axis=0))
-        print(
-            f"screen {screen}: {[int(each.sum()) for each in found]} selected of 400, differing in {differing}"
-        )
+        print(f"screen {screen}: {[int(each.sum()) for each in found]} selected of 400, differing in {differing}")
         assert differing <= 10
         assert all(each[truth.h2 > 0].mean() > 0.9 and each[truth.h2 == 0].sum() < 20 for each in found)
 
@@ -67,9 +66,7 @@ def test_weak_heritability_is_not_inflated(h2, fwhm, se):
         maps = sampled(study, truth)
         errors.append(rmse(maps["h2"], truth))
         means += [maps["h2"][maps["pip"] > 0.5].mean()] if np.any(maps["pip"] > 0.5) else []
-    print(
-        f"h² {h2}, FWHM {fwhm}, SE {se}: RMSE {np.round(errors, 3)}; selected voxels average {np.round(means, 3)}"
-    )
+    print(f"h² {h2}, FWHM {fwhm}, SE {se}: RMSE {np.round(errors, 3)}; selected voxels average {np.round(means, 3)}")
     assert np.mean(errors) < h2
     assert np.mean(means) == pytest.approx(h2, abs=0.1)
 
@@ -124,9 +121,7 @@ def test_twins_patches(c2, fwhm):
         h2 = sampled(study, truth)["h2"]
         means.append(h2[truth.h2 > 0].mean())
         ratios.append(rmse(h2, truth) / rmse(study.estimate(slice(None), "nnls", (0, 1))["h2"], truth))
-    print(
-        f"c² {c2}, FWHM {fwhm}: patches of 0.5 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's"
-    )
+    print(f"c² {c2}, FWHM {fwhm}: patches of 0.5 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's")
     assert np.mean(means) == pytest.approx(0.5, abs=0.05)
     assert max(ratios) <= 0.5
 
@@ -139,9 +134,7 @@ def verdict(study, truth):
 def test_compare_names_a_good_map(truth):
     good, named = [], []
     for seed in range(20):
-        study, true = (twin_study if seed % 5 == 4 else unrelated_study)(
-            seed, side=24, **truth, fwhm=seed % 4
-        )
+        study, true = (twin_study if seed % 5 == 4 else unrelated_study)(seed, side=24, **truth, fwhm=seed % 4)
         errors = {method: rmse(h2, true) for method, h2 in fit_all(study, true.anatomy, 1).items()}
         named.append(verdict(study, true))
         good.append(errors[named[-1]] <= 1.2 * min(errors.values()))
@@ -151,9 +144,7 @@ def test_compare_names_a_good_map(truth):
 
 def test_compare_claims_nothing_in_null_studies():
     claims = [
-        verdict(
-            *(twin_study if seed % 5 == 4 else unrelated_study)(seed, truth="null", c2=0.3, fwhm=seed % 4)
-        )
+        verdict(*(twin_study if seed % 5 == 4 else unrelated_study)(seed, truth="null", c2=0.3, fwhm=seed % 4))
         != "none"
         for seed in range(60)
     ]

@@ -54,9 +54,7 @@ def real_images(data, name):
     if name == "thalamus":
         file = np.load(data / "images/sudmex_thalamus_138subj.npz")
         region, none = np.zeros(len(file["vertices_sub001"]), int), np.empty((0, 2), int)
-        return file["thickness"], Anatomy(
-            region, mesh_edges(file["faces"]), file["vertices_sub001"], 1, none, 2
-        )
+        return file["thickness"], Anatomy(region, mesh_edges(file["faces"]), file["vertices_sub001"], 1, none, 2)
     stack = nib.load(data / "images/wager2008_con_30subj.nii.gz").get_fdata(dtype=np.float32)
     mask = np.isfinite(stack).all(axis=-1) & (np.ptp(stack, axis=-1) > 0)
     return stack[mask].T.copy(), anatomy_of(mask.astype(int))
@@ -89,10 +87,7 @@ def null_studies(data, kind, count, ancestry=0.0):
 def assert_sampler_selects_nothing(label, cases):
     selected = [
         np.any(
-            Sampler(study, anatomy, SamplerSettings(seed=seed, iterations=600, burn_in=200))
-            .run()[1]
-            .maps["pip"]
-            > 0.5
+            Sampler(study, anatomy, SamplerSettings(seed=seed, iterations=600, burn_in=200)).run()[1].maps["pip"] > 0.5
         )
         for seed, (study, anatomy) in enumerate(cases)
     ]
@@ -106,15 +101,11 @@ def assert_tests_hold_their_level(label, cases):
         tests = FamilyWiseTests(study.scores([None])[0], anatomy.graph, 0.01)
         maps = tests.maps(*tests.tally(study.scores(generators(seed, range(59)))))
         rejected.append([maps[name].max() >= SIGNIFICANT for name in CORRECTIONS])
-    print(
-        f"{label}: voxel, size, mass, TFCE reject in {100 * np.mean(rejected, axis=0)}% of {len(rejected)} studies"
-    )
+    print(f"{label}: voxel, size, mass, TFCE reject in {100 * np.mean(rejected, axis=0)}% of {len(rejected)} studies")
     assert np.sum(rejected, axis=0).max() <= studies.most_rejections(len(rejected))
 
 
-@pytest.mark.parametrize(
-    ("kind", "ancestry"), [(2, 0), (3, 0), (4, 0), (3, 0.02), ("wager", 0), ("wager", 0.02)]
-)
+@pytest.mark.parametrize(("kind", "ancestry"), [(2, 0), (3, 0), (4, 0), (3, 0.02), ("wager", 0), ("wager", 0.02)])
 def test_the_sampler_invents_nothing(data, kind, ancestry):
     assert_sampler_selects_nothing(f"{kind}, ancestry {ancestry}", null_studies(data, kind, 200, ancestry))
 
@@ -143,9 +134,7 @@ def test_family_wise_tests_hold_with_duplicates_and_unequal_variances():
 
 def null_twins(count, c2, pairs):
     for seed in range(count):
-        study, truth = studies.twin_study(
-            [seed, count], pairs, side=16, heavy_tails=True, truth="null", c2=c2, fwhm=3
-        )
+        study, truth = studies.twin_study([seed, count], pairs, side=16, heavy_tails=True, truth="null", c2=c2, fwhm=3)
         yield study, truth.anatomy
 
 
@@ -162,8 +151,5 @@ def test_twins_sampler_invents_nothing(c2):
 def test_twins_family_wise_tests_hold_on_real_images(data):
     images, anatomy = real_images(data, "thalamus")
     pedigree = twin_pedigree(25, 25, siblings=20, singletons=18)
-    cases = (
-        (twin_study(np.random.default_rng(seed).permutation(images), pedigree), anatomy)
-        for seed in range(400)
-    )
+    cases = ((twin_study(np.random.default_rng(seed).permutation(images), pedigree), anatomy) for seed in range(400))
     assert_tests_hold_their_level("twins, thalamus", cases)

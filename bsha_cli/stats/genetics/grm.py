@@ -3,6 +3,7 @@
 import math
 import threading
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -16,15 +17,13 @@ def equal_bands(people: int, count: int, rows: range | None = None) -> list[rang
     """`rows` of the lower triangle (by default all), cut into `count` bands of about equal area."""
     rows = range(people) if rows is None else rows
     cuts = [round(math.sqrt(area)) for area in np.linspace(rows.start**2, rows.stop**2, count + 1)]
-    return [range(start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+    return [range(start, stop) for start, stop in pairwise(cuts)]
 
 
 def standardise(calls: Array, frequency: Array) -> Array:
     """(SNPs, people) calls as float32 scores; 0 where missing, and for a SNP that does not vary."""
     variance = 2 * frequency * (1 - frequency)
-    scale = (np.divide(1, np.sqrt(variance), where=variance > 0, out=np.zeros(len(variance)))).astype(
-        np.float32
-    )
+    scale = (np.divide(1, np.sqrt(variance), where=variance > 0, out=np.zeros(len(variance)))).astype(np.float32)
     mean = (2 * frequency).astype(np.float32)
     scores = np.empty(calls.shape, np.float32)
     for block in blocks(len(calls), max(1, 2**16 // calls.shape[1])):  # pieces that stay in the cache
@@ -93,9 +92,7 @@ class GrmBand:
         values, counts = np.empty((2, size), np.float32)
         place = 0
         for i, row in enumerate(range(self.start, len(self.missing))):
-            shared = (
-                self.both_missing[i, : row + 1] - self.missing[: row + 1] + (self.snps - self.missing[row])
-            )
+            shared = self.both_missing[i, : row + 1] - self.missing[: row + 1] + (self.snps - self.missing[row])
             counts[place : place + row + 1] = shared
             values[place : place + row + 1] = self.sums[i, : row + 1] / np.maximum(shared, 1)
             place += row + 1

@@ -22,9 +22,7 @@ def count_calls(calls: Array) -> tuple[Array, Array]:
     for column, call in enumerate((1, 2, calls.min())):
         if column < 2 or call < 0:
             np.equal(calls, call, out=flags[:, :people])
-            counts[:, column] = (
-                np.add.reduceat(flags.view(np.uint64), runs, axis=1).view(np.uint8).sum(axis=1)
-            )
+            counts[:, column] = np.add.reduceat(flags.view(np.uint64), runs, axis=1).view(np.uint8).sum(axis=1)
     if counts[:, 2].any():
         by_runs = np.add.reduceat(flags.view(np.uint64), np.arange(0, len(calls), 255), axis=0)
         gaps += by_runs.view(np.uint8).sum(axis=0, dtype=np.int64)[:people]
@@ -37,13 +35,13 @@ class HardyWeinberg:
     def __init__(self, people: int) -> None:
         self._log_factorial = np.append(0, np.cumsum(np.log(np.arange(1, 2 * people + 1))))
 
-    def _log_chance(self, hets: Array, rare: Array, called: Array) -> Array:
+    def _log_chance(self, hets: Array, rare: Array | int, called: Array | int) -> Array:
         """Of so many heterozygotes, given the count of the rarer allele."""
         f, homozygous = self._log_factorial, (rare - hets) // 2
         ways = f[called] - f[hets] - f[homozygous] - f[called - hets - homozygous] + hets * np.log(2)
         return ways - f[2 * called] + f[rare] + f[2 * called - rare]
 
-    def p(self, hets: Array, rare: Array, called: Array) -> float:
+    def p(self, hets: int, rare: int, called: int) -> float:
         """For one SNP."""
         chances = self._log_chance(np.arange(rare % 2, rare + 1, 2), rare, called)
         return float(np.exp(chances[chances <= chances[hets // 2] + 1e-8]).sum())

@@ -140,7 +140,7 @@ class Chain:
             self._region_tally += model.support.any_by_region(active)
             count = members.counts.sum()
             total = model.total_h2(mixture.atoms, members.counts, labels, active)
-            occupied = np.count_nonzero(members.counts)
+            occupied = int(np.count_nonzero(members.counts))
             self._trace.append([total / max(count, 1), count, log_posterior, mixture.alpha, occupied])
         if learn:
             mixture.update(model, members, self.rng)

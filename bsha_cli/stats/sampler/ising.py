@@ -5,7 +5,7 @@ The prior is exp(μ Σ x + φ Σ I[x_a = x_b]), with each edge counted once. The
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -124,10 +124,10 @@ def _sweep(
             if not eights[np.uint64(first // 8 + group)]:
                 continue
             for place in range(8):
-                i = np.uint64(8 * group + (7 - place if backwards else place))
-                node = np.uint64(first) + i
-                if marked[node] and i < size:
-                    u, log_odds = unit_float(bits[i]), odds[node] + coupling * count[node]
+                j = np.uint64(8 * group + (7 - place if backwards else place))
+                node = np.uint64(first) + j
+                if marked[node] and j < size:
+                    u, log_odds = unit_float(bits[j]), odds[node] + coupling * count[node]
                     if log32(u / (np.float32(1) - u)) < (-log_odds if on[node] else log_odds):
                         change = np.float32(1 - 2 * np.int32(on[node]))
                         on[node] ^= 1
@@ -155,7 +155,8 @@ def _patch_states(on: Array, neighbours: Array, field: Array, phi: float, seed: 
             other = min(neighbours[node, k], np.uint32(node))
             bonded[count] = other
             count += (other != node) & (on[other] == on[node]) & (bits[k] < chance)
-        root = parent[node] = np.uint32(node)
+        root: Any = np.uint32(node)
+        parent[node] = root
         for k in range(count):
             other = find_root(parent, bonded[k])
             parent[max(root, other)] = min(root, other)

@@ -6,7 +6,7 @@ Metropolis moves with the labels summed out cover that case.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -64,9 +64,7 @@ class Mixture:
         draws = rng.random((moves, 7))
         _move(model.table, active, mixed, self.atoms, self.weights, self.alpha, model.base, position, draws)
 
-    def label(
-        self, model: Model, active: Array, mixed: Array, tally: Array, rng: np.random.Generator
-    ) -> Array:
+    def label(self, model: Model, active: Array, mixed: Array, tally: Array, rng: np.random.Generator) -> Array:
         """Draw the voxels' labels. Unless `tally` (levels, V) is empty, add their probabilities to it."""
         labels = np.empty(len(active), np.uint16)
         rows = model.level[self.atoms]
@@ -147,7 +145,7 @@ def _label(
 @kernel
 def _sum_members(log_table: Array, active: Array, labels: Array, counts: Array, sums: Array) -> None:
     """Count each component's active members, and add up their rows unless it is crowded."""
-    uncounted = 0
+    uncounted: Any = 0
     for v in range(len(active)):
         uncounted += active[v]
     for k in range(len(counts)):
@@ -225,7 +223,7 @@ def _try_change(
     r0, r1, r2 = table[points[0]], table[points[1]], table[points[2]]
     c0, c1, c2 = change[0], change[1], change[2]
     smallest = np.float32(1e-30)
-    gain = 0.0
+    gain: Any = 0.0
     for first in range(0, len(mixed), _TILE):
         part = np.float32(0)
         for v in range(np.uint32(first), np.uint32(min(first + _TILE, len(mixed)))):

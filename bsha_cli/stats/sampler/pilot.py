@@ -11,12 +11,12 @@ from bsha_cli.stats.sampler.chain import Chain
 from bsha_cli.stats.sampler.mixture import Mixture
 from bsha_cli.stats.sampler.model import Model
 from bsha_cli.stats.sampler.summary import median
+from bsha_cli.stats.spatial.graph import Graph
 
 _RIVAL_ROUNDS = 5
 _SETTLING_ROUNDS = 4
 _RECORDED_ROUNDS = 8
 _MOVES = 10
-_FOOT = 2  # levels of the grid
 
 
 @dataclass(frozen=True)
@@ -61,22 +61,16 @@ def best_start(model: Model, rng: np.random.Generator) -> Chain:
     patches.voxels.sweep(log_factor, 10, rng)
     starts = (patches.voxels.on, np.ones(len(log_factor), bool))
     sparse, dense = (_run(chain_from(model, u, rng), _RIVAL_ROUNDS) for u in starts)
-    return dense if dense.log_mass() > sparse.log_mass() and not _is_hollow(dense) else sparse
+    return dense if dense.log_mass() > sparse.log_mass() and not _is_hollow(dense, sparse) else sparse
 
 
-def _is_hollow(chain: Chain) -> bool:
-    """Whether much of what is active sits at the foot of the grid, and would fit better at h² = 0.
+def _is_hollow(dense: Chain, sparse: Chain) -> bool:
+    """Whether the ground that `dense` adds around the patches of `sparse` fits best at the foot of the grid.
 
     A ragged patch has a long border, which the prior would rather not pay for. Switching on its whole region
     at a negligible h² avoids that, and would select thousands of voxels that have no heritability.
     """
-    model, mixture = chain.model, chain.mixture
-    low = model.level[mixture.atoms] <= _FOOT
-    if mixture.weights[low].sum() < 0.3:
-        return False
-    active = chain.active > 0
-    likelihoods = model.table[mixture.atoms][:, active]
-    emptied = mixture.weights[~low] @ likelihoods[~low] + mixture.weights[low].sum() * np.exp(
-        -model.peak[active]
-    )
-    return bool(np.log(emptied / (mixture.weights @ likelihoods) + 1e-30).sum() > 0)
+    model = dense.model
+    ground = (dense.active > 0) & ~Graph(model.support.voxel_prior.neighbours).grow(sparse.active > 0)
+    evidence = ground.astype(np.float32) @ model.log_table + model.peak[ground].sum()
+    return bool(evidence.max() < 0 or model.level[evidence.argmax()] == 1)

@@ -28,14 +28,9 @@ class Smoother:
         usual = float(np.median(squares)) or 1.0
         # In a full neighbourhood, these weights spread heat by 2 mm² along each axis in unit time.
         weights = (
-            2
-            * anatomy.dimensions
-            / np.quantile(anatomy.graph.degree, 0.75).clip(1)
-            / np.maximum(squares, usual / 4)
+            2 * anatomy.dimensions / np.quantile(anatomy.graph.degree, 0.75).clip(1) / np.maximum(squares, usual / 4)
         )
-        flow = sparse.coo_array(
-            (np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)
-        ).tocsr()
+        flow = sparse.coo_array((np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)).tocsr()
         outflow = flow.sum(axis=1)
         step = 2 * (flow + sparse.diags_array(outflow.max() - outflow)) / outflow.max()
         return cls(step.astype(np.float32).tocsr(), float(outflow.max()), float(np.sqrt(usual)))
@@ -45,9 +40,9 @@ class Smoother:
         reach = self.rate * np.square(fwhms) / (16 * np.log(2))
         orders = np.arange(int(4.5 * np.sqrt(reach.max())) + 5)
         coefficients = special.ive(orders, reach[:, None]) * np.where(orders, 2, 1)
-        coefficients = (
-            coefficients / coefficients.sum(axis=1, keepdims=True) * (coefficients > 1e-12)
-        ).astype(np.float32)
+        coefficients = (coefficients / coefficients.sum(axis=1, keepdims=True) * (coefficients > 1e-12)).astype(
+            np.float32
+        )
         terms = np.empty((len(orders), len(values)), np.float32)
         terms[0] = values
         terms[1] = self.step @ terms[0] / 2

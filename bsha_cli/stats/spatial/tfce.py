@@ -1,6 +1,7 @@
 """Threshold-free cluster enhancement (Smith and Nichols 2009), with E = ½ and H = 2."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,8 @@ def _join(higher: Array, ends: Array, height_sums: Array, parent: Array, size: A
         while own >= ends[height]:
             height -= 1
         below = height_sums[height]
-        root = parent[own] = np.uint32(own)
+        root: Any = np.uint32(own)
+        parent[own] = root
         members, earned = 1, 0.0
         for k in range(1, higher[own, 0] + 1):
             other = find_root(parent, higher[own, k])

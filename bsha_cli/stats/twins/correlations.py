@@ -59,14 +59,10 @@ def check_siblings(sums: Array, pedigree: Pedigree) -> SiblingCheck | None:
     if min(pairs.mz.sum(), pairs.dz.sum(), pairs.siblings.sum()) < 2:
         return None
     cross, squares = sums
-    r_mz, r_dz, r_siblings = (
-        float(intraclass(cross[k], squares[k])) for k in (pairs.mz, pairs.dz, pairs.siblings)
-    )
+    r_mz, r_dz, r_siblings = (float(intraclass(cross[k], squares[k])) for k in (pairs.mz, pairs.dz, pairs.siblings))
     influence = sum(
         sign * kind * (cross - r * squares) / squares[kind].sum()
         for sign, kind, r in ((1, pairs.dz, r_dz), (-1, pairs.siblings, r_siblings))
     )
-    se = np.linalg.norm(np.bincount(pedigree.family_number[pairs.first], influence))
-    return SiblingCheck(
-        r_mz, r_dz, r_siblings, 2 * NormalDist().cdf(-abs(r_dz - r_siblings) / max(se, 1e-12))
-    )
+    se = float(np.linalg.norm(np.bincount(pedigree.family_number[pairs.first], influence)))
+    return SiblingCheck(r_mz, r_dz, r_siblings, 2 * NormalDist().cdf(-abs(r_dz - r_siblings) / max(se, 1e-12)))

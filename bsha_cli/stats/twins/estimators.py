@@ -31,9 +31,7 @@ class Fitter:
 
     @cached
     def _squared_differences(self) -> Array:
-        return self.classes.member @ np.square(
-            self.residuals[self.pairs.first] - self.residuals[self.pairs.second]
-        )
+        return self.classes.member @ np.square(self.residuals[self.pairs.first] - self.residuals[self.pairs.second])
 
     def _least_squares(self, free: tuple[int, ...]) -> Array:
         solver = self.classes.solver(self.classes.member.sum(axis=1), len(self.residuals), free)

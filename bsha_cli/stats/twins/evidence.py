@@ -80,9 +80,7 @@ class TwinTable:
 
         def compute(block: slice) -> Array:
             best = self._best(block)
-            return best + np.log(
-                np.exp(np.maximum(self.table[block] - best[:, self.grid.h], -50)) @ averaging
-            )
+            return best + np.log(np.exp(np.maximum(self.table[block] - best[:, self.grid.h], -50)) @ averaging)
 
         return fill_by_blocks(np.empty((len(self.table), len(self.grid.levels)), np.float32), compute)
 

@@ -40,8 +40,8 @@ class TwinLabels:
         """(shuffles, pairs) labels, 1 for MZ."""
         labels = np.tile(self.mz.astype(np.float32), (len(shuffles), 1))
         for row, rng in zip(labels, shuffles, strict=True):
-            for stratum in self.strata if rng else ():
-                row[stratum] = rng.permutation(row[stratum])
+            for stratum in self.strata:
+                row[stratum] = rng.permutation(row[stratum]) if rng else row[stratum]
         return labels
 
     def score_terms(self, residuals: Array) -> Array:

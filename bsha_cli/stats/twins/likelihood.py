@@ -41,10 +41,7 @@ class FamilyLikelihood:
                 inverses.append(np.linalg.inv(arbitrary).ravel())
                 ends += list(np.stack([a[alike].T, b[alike].T], axis=1))
         entry_class = np.unique(np.concatenate(inverses).round(11), return_inverse=True)[1]
-        grouped = [
-            np.hstack([ends[e] for e in np.flatnonzero(entry_class == p)])
-            for p in range(entry_class.max() + 1)
-        ]
+        grouped = [np.hstack([ends[e] for e in np.flatnonzero(entry_class == p)]) for p in range(entry_class.max() + 1)]
         shapes = reml.Shapes(
             np.array(sizes, np.int64),
             np.concatenate(kinships),

@@ -91,9 +91,7 @@ def _best_feasible(solutions: Array, explained: Array, excess: Array, variance: 
                         trial[4, v] += weight * x[v] * y[v]
             for k in range(5 if model else 0):  # the gain last, as it decides
                 for v in range(len(own)):
-                    feasible = (
-                        (trial[A, v] >= 0) & (trial[C, v] >= 0) & (trial[T, v] >= 0) & (trial[E, v] > -1e-9)
-                    )
+                    feasible = (trial[A, v] >= 0) & (trial[C, v] >= 0) & (trial[T, v] >= 0) & (trial[E, v] > -1e-9)
                     best[k, v] = trial[k, v] if feasible & (trial[4, v] > best[4, v]) else best[k, v]
         for k in range(4):
             out = shares[k, first : first + _TILE]

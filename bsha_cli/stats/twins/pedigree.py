@@ -71,9 +71,7 @@ class Pedigree:
 
     @cached_property
     def pairs(self) -> Pairs:
-        ends = [
-            rows[:, np.transpose(np.triu_indices(rows.shape[1], 1))].reshape(-1, 2) for rows in self.members
-        ]
+        ends = [rows[:, np.transpose(np.triu_indices(rows.shape[1], 1))].reshape(-1, 2) for rows in self.members]
         a, b = np.sort(np.concatenate(ends), axis=1).T
         a, b = a[order := np.lexsort((b, a))], b[order]
         return Pairs(a, b, self.kinship(a, b), self.birth[a] == self.birth[b])
@@ -82,9 +80,7 @@ class Pedigree:
     def family_kind(self) -> Array:
         """For each family: 2 with MZ twins, 1 with DZ twins only, 0 otherwise."""
         kind = np.zeros(self.family_number.max() + 1, int)
-        np.maximum.at(
-            kind, self.family_number[self.pairs.first], self.pairs.twins.astype(int) + self.pairs.mz
-        )
+        np.maximum.at(kind, self.family_number[self.pairs.first], self.pairs.twins.astype(int) + self.pairs.mz)
         return kind
 
     def without_siblings(self) -> Array:

@@ -44,9 +44,7 @@ def _problem(shapes: Shapes, prior_mean: float = 0.0, prior_precision: float = 0
     side = max(int(shapes.sizes[:, 0].max()), covariates + 1)
     terms = np.empty((classes, covariates + 1))
     floor, delta = (-math.inf, 2e-3) if prior_precision else (0.0, 1e-4)
-    return _Problem(
-        shapes, terms, np.empty(classes), np.empty((side, side)), prior_mean, prior_precision, floor, delta
-    )
+    return _Problem(shapes, terms, np.empty(classes), np.empty((side, side)), prior_mean, prior_precision, floor, delta)
 
 
 def weights_at(shapes: Shapes, shares: Array) -> tuple[Array, Array]:
@@ -163,8 +161,9 @@ def _loglik(problem: _Problem, a: float, c: float, t: float, variance: float) ->
         for j in range(q + 1):
             work[q, j] += weight * problem.terms[p, j]
     log_determinant += _eliminate(work, q)  # which leaves r'Pr in the corner
-    variance = variance or work[q, q] / shapes.freedom
-    return -(log_determinant + shapes.freedom * math.log(variance) + work[q, q] / variance) / 2
+    squares = float(work[q, q])
+    variance = variance or squares / shapes.freedom
+    return -(log_determinant + shapes.freedom * math.log(variance) + squares / variance) / 2
 
 
 @helper
@@ -291,9 +290,7 @@ def _evaluate_all(problem: _Problem, terms: Array, shares: Array, out: Array) ->
 
 
 @kernel
-def _maximise_all(
-    problem: _Problem, terms: Array, x: Array, free: Array, found: Array, loglik: Array
-) -> None:
+def _maximise_all(problem: _Problem, terms: Array, x: Array, free: Array, found: Array, loglik: Array) -> None:
     for v in range(len(terms)):
         _take_up(problem, terms[v])
         converged = _climb(problem, x[v], free, np.float64(1e-10))

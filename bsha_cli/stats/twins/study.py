@@ -11,8 +11,8 @@ from bsha_cli.parallel import cached
 from bsha_cli.stats.evidence import Curves, Evidence
 from bsha_cli.stats.precision import twin_standard_error
 from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
-from bsha_cli.stats.twins.estimators import Fitter
 from bsha_cli.stats.twins.correlations import constrained_shares, intraclass, products
+from bsha_cli.stats.twins.estimators import Fitter
 from bsha_cli.stats.twins.evidence import TwinGrid, TwinTable
 from bsha_cli.stats.twins.labels import TwinLabels
 from bsha_cli.stats.twins.likelihood import FamilyLikelihood
@@ -99,9 +99,7 @@ class TwinStudy:
     def hold_out(self, fold: int) -> tuple[Self, Curves]:
         """Folds are whole families, dealt out within each kind. c² is integrated out as the rest suggest."""
         turn = np.argsort(np.argsort(self.pedigree.family_kind, kind="stable"))
-        training = replace(
-            self.among(turn[self.pedigree.family_number] % FOLDS != fold), grid=self._table.grid
-        )
+        training = replace(self.among(turn[self.pedigree.family_number] % FOLDS != fold), grid=self._table.grid)
         prior = training._table.c2_prior
         predictive = self._table.marginal(prior) - training._table.marginal(prior)
         return training, Curves(predictive - predictive[:, :1], self._table.grid.levels)
@@ -123,9 +121,7 @@ class TwinStudy:
 
     def falconer(self, residuals: Array) -> Array:
         """(2, V) unclipped h² and c²."""
-        weighted = [
-            (weight, intraclass(cross, squares)) for weight, _, cross, squares in self._kinds(residuals)
-        ]
+        weighted = [(weight, intraclass(cross, squares)) for weight, _, cross, squares in self._kinds(residuals)]
         h2 = sum(weight * r for weight, r in weighted)
         return np.stack([h2, (weighted[0][1] - h2) * self.shared_environment])
 
@@ -151,9 +147,7 @@ class TwinStudy:
         return {"h2": a, "c2": c, "e2": e}
 
     def fitter(self, residuals: Array) -> Fitter:
-        return Fitter(
-            np.asarray(residuals, np.float64), self.pedigree.pairs, self.classes, self.likelihood, self.free
-        )
+        return Fitter(np.asarray(residuals, np.float64), self.pedigree.pairs, self.classes, self.likelihood, self.free)
 
     def estimate(self, block: slice, method: str, prior: tuple[float, float]) -> dict[str, Array]:
         """The maps of one of the poster's methods for a block of voxels. `prior` is that of bayes-reml."""

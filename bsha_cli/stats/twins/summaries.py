@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class ImageSummaries:
             a, b = image[pairs.first], image[pairs.second]
             return np.stack([term.sum(axis=1) for term in (a, b, a * a, b * b, a * b)])
 
-        a, b, aa, bb, ab = sum(imap(sums, blocks(len(scale), BLOCK))) / len(scale)
+        a, b, aa, bb, ab = reduce(np.add, imap(sums, blocks(len(scale), BLOCK))) / len(scale)
         return (ab - a * b) / np.sqrt(np.maximum((aa - a * a) * (bb - b * b), 1e-300))
 
     def shuffled(self, shuffles: Shuffles) -> Array:
@@ -91,9 +91,7 @@ class ImageSummaries:
             )
             counts, size = member[version].sum(axis=1), int(people[version].sum())
             solver = study.classes.solver(counts, size, study.free)
-            h2 = np.concatenate(
-                [solver.shares(own[:, p], variance[p])[A] for p in blocks(len(variance), _PIECE)]
-            )
+            h2 = np.concatenate([solver.shares(own[:, p], variance[p])[A] for p in blocks(len(variance), _PIECE)])
             return _describe(h2, variance * self.variances)
 
         r = self.pair_correlations

@@ -23,9 +23,7 @@ def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
         # P K P, with the covariates' own directions sent below every true eigenvalue, in one update.
         product = matrix @ design
         sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates)
-        matrix = linalg.blas.dsyr2k(
-            -1, design, product - design @ sunk / 2, 1, matrix, lower=1, overwrite_c=1
-        )
+        matrix = linalg.blas.dsyr2k(-1, design, product - design @ sunk / 2, 1, matrix, lower=1, overwrite_c=1)
         driver = "evd" if len(matrix) <= LARGEST_FOR_DIVIDE_AND_CONQUER else "evr"
         values, vectors = linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)
     return values[covariates:], vectors[:, covariates:]

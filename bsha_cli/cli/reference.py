@@ -1,0 +1,52 @@
+"""Prints the manual's page of commands, from the definitions that the commands themselves use."""
+
+from dataclasses import Field, fields
+from typing import Any
+
+from bsha_cli.commands import COMMANDS
+from bsha_cli.options import describe, flag
+from bsha_cli.pipeline.slurm import Resources
+from bsha_cli.settings import Runtime
+from bsha_cli.summaries import SUMMARIES
+
+_INTRODUCTION = """\
+# Commands and settings
+
+`make reference` generates this page. A flag `--burn-in` is the key `burn_in` in a config and the field
+`burn_in` in Python. Every step takes `-o OUTPUT`, `--config FILE.toml`, `--quiet` and `--verbose`, and these:
+"""
+
+
+def _table(rows: list[tuple[str, str, str]]) -> str:
+    lines = [("option", "default", "meaning"), ("---",) * 3, *rows]
+    return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in lines)
+
+
+def _row(field: Field[Any], name: str) -> tuple[str, str, str]:
+    if field.type is bool:
+        return f"`{name}`", "on" if field.default else "off", field.metadata["help"]
+    default = "" if field.default in (None, ()) else str(field.default)
+    return f"`{name} {describe(field.type)}`", default, field.metadata["help"]
+
+
+def page() -> str:
+    parts = [_INTRODUCTION, _table([_row(field, flag(field.name)) for field in fields(Runtime)])]
+    for name, command in COMMANDS.items():
+        inputs = [
+            (f"`{'' if each.positional else flag(each.name) + ' '}{each.metavar}`", "", each.help)
+            for each in command.inputs
+        ]
+        splits = f" `--part` divides the {command.splits}." * bool(command.splits)
+        parts += [f"## {name}\n\n{SUMMARIES[name]} Writes `{command.output}`.{splits}\n"]
+        parts += [_table(inputs + [_row(field, flag(field.name)) for field in fields(command.settings)])]
+    parts += [f"## info\n\n{SUMMARIES['info']} `bsha info FILE.h5 --json` adds the history of every step.\n"]
+    parts += [
+        f"## run\n\n{SUMMARIES['run']} `bsha run CONFIG.toml` takes `--dry-run` and `--executor local|slurm`.\n"
+        "On Slurm, the config's `[slurm]` table takes these keys, and `[slurm.STEP]` changes them for one step:\n",
+        _table([_row(field, field.name) for field in fields(Resources)]),
+    ]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(page(), end="")
