@@ -18,6 +18,7 @@ class Input:
     multiple: bool = False
     words: tuple[str, ...] = ()
     read: bool = True
+    one_of: str = ""  # inputs with the same word here are alternatives
 
     @property
     def key(self) -> str:
@@ -36,8 +37,8 @@ class Command:
     splits: str = ""
 
 
-def _argument(name: str, help: str, multiple: bool = False, required: bool = True) -> Input:
-    return Input(name, help, name.upper(), positional=True, required=required, multiple=multiple)
+def _argument(name: str, help: str, multiple: bool = False) -> Input:
+    return Input(name, help, name.upper(), positional=True, required=True, multiple=multiple)
 
 
 _PROJECTED = _argument("projected", "The output of `bsha project`.")
@@ -48,8 +49,16 @@ _ALL = (
     Command(
         "genotypes",
         (
-            Input("bfile", f"Prefix of .bed, .bim and .fam files. {_FILESETS}", "PREFIX", multiple=True),
-            Input("pfile", f"Prefix of .pgen, .pvar and .psam files. {_FILESETS}", "PREFIX", multiple=True),
+            Input(
+                "bfile", f"Prefix of .bed, .bim and .fam files. {_FILESETS}", "PREFIX", multiple=True, one_of="source"
+            ),
+            Input(
+                "pfile",
+                f"Prefix of .pgen, .pvar and .psam files. {_FILESETS}",
+                "PREFIX",
+                multiple=True,
+                one_of="source",
+            ),
             Input("keep", "Use only the people in this list."),
             Input("remove", "Leave out the people in this list."),
         ),
@@ -58,8 +67,8 @@ _ALL = (
     Command(
         "grm",
         (
-            _argument("genotypes", "The output of `bsha genotypes`.", required=False),
-            Input("import_", "A GRM from GCTA or plink2, in place of genotypes."),
+            Input("genotypes", "The output of `bsha genotypes`.", "GENOTYPES", positional=True, one_of="source"),
+            Input("import_", "A GRM from GCTA or plink2, in place of genotypes.", one_of="source"),
             Input("gcta", "Also write PREFIX.grm.bin, .grm.N.bin and .grm.id.", "PREFIX", read=False),
         ),
         splits="bands of rows",
@@ -90,11 +99,16 @@ _ALL = (
         "phenotypes",
         (
             Input("atlas", "The output of `bsha atlas`."),
-            Input("list_", "A table of IDs and image paths (two paths for two hemispheres).", "TABLE"),
-            Input("pattern", "Image paths with {id}, and {hemi} for hemispheres; * matches anything.", "PATTERN"),
-            Input("stack", f"One file with an image for each person. {_TWICE}", multiple=True),
+            Input("list_", "A table of IDs and image paths (two paths for two hemispheres).", "TABLE", one_of="source"),
+            Input(
+                "pattern",
+                "Image paths with {id}, and {hemi} for hemispheres; * matches anything.",
+                "PATTERN",
+                one_of="source",
+            ),
+            Input("stack", f"One file with an image for each person. {_TWICE}", multiple=True, one_of="source"),
             Input("ids", "The people of --stack, in order."),
-            Input("table", "A table of traits, in place of images.", "TABLE"),
+            Input("table", "A table of traits, in place of images.", "TABLE", one_of="source"),
         ),
         settings.PhenotypeSettings,
     ),

@@ -13,6 +13,7 @@ from bsha_cli.commands import COMMANDS, Command, Input
 from bsha_cli.options import describe, flag
 from bsha_cli.pipeline.config import Section
 from bsha_cli.pipeline.tasks import Task
+from bsha_cli.progress import log
 from bsha_cli.settings import Runtime
 from bsha_cli.summaries import SUMMARIES
 
@@ -77,11 +78,13 @@ def _step_command(command: Command) -> click.Command:
     def call(out: Path, config: Path | None, quiet: bool, verbose: bool, **given: Any) -> None:
         with reporting(quiet, verbose):
             section = Section.read(config, command) if config else Section(command, {}, {})
-            paths = section.paths | {each.name: given[each.name] for each in command.inputs if given[each.name]}
+            paths = section.paths_under({each.name: given[each.name] for each in command.inputs if given[each.name]})
             for each in command.inputs:
                 if each.required and each.name not in paths:
                     raise click.UsageError(f"Missing argument {each.metavar}: {each.help}")
-            settings = section.variants(_typed(given, command.settings))[0]
+            settings, *others = section.variants(_typed(given, command.settings))
+            if others:
+                log.warning(f"{config} lists several values, and this uses the first. `bsha run` runs them all.")
             Task(command.name, out, settings, paths, Runtime(**_typed(given, Runtime))).run()
 
     left_out = {"part"} if not command.splits else set()

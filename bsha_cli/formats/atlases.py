@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Self
 from xml.etree import ElementTree
 
+import nibabel as nib
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
-from bsha_cli.formats.grids import CiftiGrid, Grid, VolumeGrid, transform
-from bsha_cli.formats.images import Image, in_order, joined, open_hemispheres, open_image, readable
-from bsha_cli.formats.tables import simplified
+from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid, transform
+from bsha_cli.formats.images import Image, in_order, joined, left_first, open_hemispheres, open_image, readable, side_of
+from bsha_cli.formats.tables import is_number, simplified
 from bsha_cli.progress import log
 
 AAL90 = "aal90"
@@ -38,8 +39,27 @@ def values_on(grid: Grid, source: Grid, values: Array, name: object) -> Array:
 
 def read_mask(paths: Sequence[Path], grid: Grid) -> Array:
     """The places of `grid` where the image is a number other than 0."""
+    if is_freesurfer_label(paths):
+        return _read_freesurfer_labels(paths, grid)
     image = open_hemispheres(paths)
     return values_on(grid, image.grid, np.nan_to_num(image.single()) != 0, image.source).astype(bool)
+
+
+def is_freesurfer_label(paths: Sequence[Path]) -> bool:
+    return all(path.suffix == ".label" for path in paths)
+
+
+def _read_freesurfer_labels(paths: Sequence[Path], grid: Grid) -> Array:
+    """Such as lh.cortex.label, which lists vertices and does not say of how many."""
+    source, sides = " and ".join(map(str, paths)), [side_of(path) for path in paths]
+    order = left_first(sides, source)
+    sizes = grid.sizes if isinstance(grid, SurfaceGrid) and len(grid.sizes) == len(paths) else [0] * len(paths)
+    grid.locate(np.empty(0, int), SurfaceGrid(sizes, [sides[i] for i in order], "mgh"), source)
+    halves = [np.zeros(size, bool) for size in sizes]
+    for half, i in zip(halves, order, strict=True):
+        with readable(paths[i]):
+            half[nib.freesurfer.read_label(paths[i])] = True
+    return np.concatenate(halves)
 
 
 @dataclass(frozen=True)
@@ -117,6 +137,7 @@ def _whole_numbers(image: Image) -> Array:
 
 def read_names(path: Path, codes: Array) -> dict[int, str]:
     """Names by code, from XML or a table. Of several columns of numbers, the one that fits `codes` is used."""
+    spaced = False
     if path.suffix.lower() == ".xml":
         try:
             with readable(path):
@@ -125,17 +146,29 @@ def read_names(path: Path, codes: Array) -> dict[int, str]:
             raise InputError(f"{path} is not well-formed XML ({error}).") from None
         rows = [[e.get("index") or e.findtext("index", ""), e.findtext("name") or e.text or ""] for e in labels]
     else:
-        rows = [row for row in read_cells(path).rows if not row[0].startswith("#")]
-    whole = re.compile(r"\d+([.,]0*)?")
-    options: list[dict[int, str]] = [{}, {}, {}]
-    for row in rows:
-        name = next((cell for cell in row if cell and not whole.fullmatch(cell)), None)
-        for option, cell in zip(options, row, strict=False):
-            if name and whole.fullmatch(cell):
-                option[int(re.split("[.,]", cell)[0])] = name
-    best = max(options, key=lambda option: int(np.isin(codes, list(option)).sum()))
+        cells = read_cells(path)
+        rows = [row for row in cells.rows if not row[0].startswith("#")]
+        spaced = cells.separator == " "
+    whole = re.compile(r"(\d+)([.,]0*)?")
+    rows = [row for row in rows if any(map(whole.fullmatch, row[:3]))]
+    words = [[cell for cell in row if cell and not is_number(cell)] or [""] for row in rows]
+    # Of several columns of text, such as a hemisphere and a name, the one that tells most regions apart.
+    columns = [[" ".join(own) for own in words]] if spaced else list(zip(*words, strict=False))
+    names = max(columns, key=lambda column: len(set(column)), default=[])
+    options = [
+        {
+            int(m[1]): name
+            for row, name in zip(rows, names, strict=True)
+            if name and (m := whole.fullmatch([*row, "", ""][place]))
+        }
+        for place in range(3)
+    ]
+    best = max(options, key=lambda option: int(np.isin(codes[codes > 0], list(option)).sum()))
     if not best:
         raise InputError(f"{path} is not a table of labels. Each row needs a code and a name.")
+    if sorted(best) == list(range(codes.max())) and not _BACKGROUND.fullmatch(simplified(best[0])):
+        log.info(f"{path} counts its regions from 0, as FSL's probabilistic atlases do, and the image from 1.")
+        return {code + 1: name for code, name in best.items()}
     return best
 
 

@@ -41,6 +41,10 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
+def is_blank(path: Path) -> bool:
+    return require_file(path).stat().st_size < 100 and not read_text(path).strip()
+
+
 def read_cells(path: Path) -> Cells:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         separator, numbered = "\t", _read_workbook(path)

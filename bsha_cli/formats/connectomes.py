@@ -14,8 +14,9 @@ from bsha_cli.formats.tables import MISSING, is_number
 def read_connectome(path: Path, atlas: Labels, chosen: Labels) -> tuple[Array, bool]:
     """Symmetric weights among the `chosen` regions of `atlas`, and whether they were matched by name."""
     weights, names = _read_matrix(path)
-    place = {name.casefold(): number for number, name in enumerate(names)}
-    by_name = bool(names) and (bool(chosen.names) or all(map(str.isdecimal, names)))
+    place = {name: number for number, name in enumerate(names)}
+    counted = any(names == list(map(str, range(first, first + len(names)))) for first in (0, 1))  # or nameless
+    by_name = not counted and (bool(chosen.names) or all(map(str.isdecimal, names)))
     if by_name:
         found = [place.get(chosen.name(code).casefold(), place.get(str(code), -1)) for code in chosen.codes]
         if lacking := [chosen.name(code) for code, row in zip(chosen.codes, found, strict=True) if row < 0]:
@@ -34,7 +35,7 @@ def read_connectome(path: Path, atlas: Labels, chosen: Labels) -> tuple[Array, b
 
 
 def _read_matrix(path: Path) -> tuple[Array, list[str]]:
-    """A square matrix, and the names that it has above it, beside it or both."""
+    """A square matrix, and the names that it has above it, beside it or both, in lower case."""
     cells = read_cells(path)
     rows = [row[:-1] if row[-1] == "" and not any(r[-1] for r in cells.rows) else row for row in cells.rows]
     while len(rows) > 1 and sum(map(bool, rows[0])) < len(rows[-1]) / 2:  # a title
@@ -53,7 +54,8 @@ def _read_matrix(path: Path) -> tuple[Array, list[str]]:
     if stray := [cell for row in body for cell in row[named_rows:] if is_name(cell)]:
         raise InputError(f"{path} has {stray[0]!r} where a connection's weight belongs.")
     weights = np.array([[float(c.replace(",", ".")) if is_number(c) else 0 for c in row[named_rows:]] for row in body])
-    names = [row[0] for row in body] if named_rows else header
+    header = [name.casefold() for name in header]
+    names = [row[0].casefold() for row in body] if named_rows else header
     if len(set(names)) < len(names) or (header and sorted(header) != sorted(names)):
         raise InputError(f"{path} must name each region once, with the same names for its rows and its columns.")
     return weights[:, [header.index(name) for name in names]] if header else weights, names

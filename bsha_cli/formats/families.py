@@ -1,7 +1,7 @@
 """Tables of families: a long table, APACE's CSV, and the layouts of HCP and ABCD."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,14 @@ class Families:
     people: People
     names: list[str]  # of each person's family
     pedigree: dict[str, Array]
-    unknown_zygosity: Array  # people whose relation to another is not known, and who are left out
+    unusable: dict[str, Array]  # masks of people to leave out, by the reason
+
+    def usable(self, lose: Callable[[int, str], None]) -> Array:
+        """The rows to use, in an order that does not depend on the table's."""
+        for reason, mask in self.unusable.items():
+            lose(int(mask.sum()), reason)
+        order = self.people.canonical_order()
+        return order[~np.any(list(self.unusable.values()), axis=0)[order]]
 
 
 def read_families(table: Table) -> Families:
@@ -37,6 +44,7 @@ def read_families(table: Table) -> Families:
     family = _identifiers(table, "family", "family_id", "famid", "rel_family_id", "fam")
     if not any(family) and len(set(table.people.fid)) > 1:
         family = table.people.fid.tolist()
+    family = ["" if name == "-9" else name for name in family]
     mother, father = (
         ["" if name in ("0", "-9") else name for name in _identifiers(table, f"{parent}_id", parent)]
         for parent in ("mother", "father")
@@ -47,13 +55,15 @@ def read_families(table: Table) -> Families:
             f"{table.path} has no column of families. It needs `family`, or `MotherID` and `FatherID`, "
             f"and has {some(table.columns, 10)}."
         )
-    unknown = np.zeros(size, bool)
+    unusable = {"they are the parent of someone in the table": _parents(table.people, family, mother, father)}
     if table.named("genetic_zygosity_status_1"):
         layout, (clones, twins, relatives, contradictory, unknown) = "ABCD", _abcd_pairs(table, family)
+        unusable["they are one of two relatives whose zygosity is not known"] = unknown
     else:
         layout, zygosity = _zygosity(table, bool(any(family)))
         clones, twins, contradictory = _labelled_pairs(table, zygosity, family, mother)
         relatives = twins
+        _refuse_zero_for_unknown(table, family)
     contradictory += [a for a, b in clones if _differ(sex, a, b) or _differ(father, a, b)]
     names = [own or f"mother {parent}" for own, parent in zip(family, mother, strict=True)]
     if contradictory:
@@ -77,7 +87,23 @@ def read_families(table: Table) -> Families:
             f"{table.path} puts {sizes.max():,} people in the family of {table.people.iid[sizes.argmax()]}, past "
             f"bsha's limit of {MAX_FAMILY_SIZE}. Is a code for 'unknown' being read as a family or a parent?"
         )
-    return Families(layout, table.people, names, pedigree, unknown)
+    return Families(layout, table.people, names, pedigree, unusable)
+
+
+def _parents(people: People, family: list[str], mother: list[str], father: list[str]) -> Array:
+    """Who has a child in their own family. The model is of one generation, and would take them for siblings."""
+    parents = {(own, parent) for column in (mother, father) for own, parent in zip(family, column, strict=True) if own}
+    rows = zip(family, people.iid.tolist(), mother, father, strict=True)
+    return np.array([(own, name) in parents and name not in theirs for own, name, *theirs in rows])
+
+
+def _refuse_zero_for_unknown(table: Table, family: list[str]) -> None:
+    sizes = Counter(filter(None, family))
+    if (zeros := sizes.pop("0", 0)) > max([2, *sizes.values()]):
+        raise InputError(
+            f"{table.path} puts {zeros:,} people in family 0, more than in any other. If 0 means no family, leave "
+            "those cells empty; if they are one family, give it another name."
+        )
 
 
 def _differ(column: Sequence[str], a: int, b: int) -> bool:

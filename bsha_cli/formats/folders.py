@@ -35,14 +35,19 @@ def folder_output(out: Path, summary: dict[str, Any], force: bool) -> Iterator[P
         text = to_json({**summary, "format_version": FORMAT_VERSION, "files": files}, indent=1)
         (draft / SUMMARY).write_text(text + "\n", "utf-8")
         if out.is_dir():
-            _move_in(draft, out, files, summary["command"], force)
+            _move_in(draft, out, files, summary, force)
         else:
             draft.rename(out)
 
 
-def _move_in(draft: Path, out: Path, files: list[str], command: str, force: bool) -> None:
+def _move_in(draft: Path, out: Path, files: list[str], summary: dict[str, Any], force: bool) -> None:
     earlier = read_summary(out) or read_summary(out, _BEING_REPLACED)
+    command = summary["command"]
     ours = {*earlier["files"], SUMMARY} if earlier.get("command") == command else set()
+    if ours and earlier.get("kind") != summary.get("kind") and not force:
+        raise InputError(
+            f"{out} holds the maps of another kind of result ({earlier['kind']}). Say --force to replace them."
+        )
     for name in (*files, SUMMARY):
         if (out / name).exists() and name not in ours and not force:
             raise InputError(f"{out / name} is not from an earlier `bsha {command}`. Say --force to replace it.")

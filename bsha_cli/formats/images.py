@@ -26,7 +26,7 @@ from bsha_cli.limits import MAX_IMAGE_VOXELS, MAX_PEOPLE, require_at_most
 
 _UNREADABLE = (
     *(ImageFileError, HeaderDataError, WrapStructError),
-    *(OSError, EOFError, ValueError, KeyError, TypeError, AssertionError, ExpatError, zlib.error),
+    *(OSError, EOFError, ValueError, LookupError, TypeError, AssertionError, ExpatError, zlib.error),
 )
 _MOST_DEFLATE_SHRINKS = 1032
 _CIFTI_EXTENSION = 32

@@ -88,14 +88,14 @@ class People:
                 f"{some(wanted.iid, 3)}. Check the ID column (--id-column names it), and that a spreadsheet "
                 "has not dropped leading zeros."
             )
-        self._refuse_lost_zeros(wanted, rows)
+        self.refuse_lost_zeros(wanted, rows, tolerated=max(2, int(np.sum(rows < 0)) // 2))
         return rows
 
-    def _refuse_lost_zeros(self, wanted: "People", rows: Array) -> None:
+    def refuse_lost_zeros(self, wanted: "People", rows: Array, tolerated: int) -> None:
         """Of IDs 001 to 120 saved by a spreadsheet, 100 to 120 still match and the rest would vanish."""
         spare = {name.removeprefix(_BIDS).lstrip("0"): name for name in np.delete(self.iid, rows[rows >= 0])}
         lost = [(spare[key], name) for name in wanted.iid[rows < 0] if (key := _number(name)) in spare]
-        if len(lost) > 2 and len(lost) > np.sum(rows < 0) / 2:
+        if len(lost) > tolerated:
             raise InputError(
                 f"{len(lost):,} IDs differ only in leading zeros: {self.source} has {str(lost[0][0])!r} where "
                 f"{wanted.source} has {str(lost[0][1])!r}. Restore the zeros that a spreadsheet dropped."

@@ -55,6 +55,10 @@ class Fileset:
 
     @cached_property
     def variants(self) -> Variants:
+        if not self.files[1].exists() and (packed := with_suffix(self.files[1], ".zst")).exists():
+            raise InputError(
+                f"{packed} is compressed. Unpack it with: plink2 --zst-decompress {packed} {self.files[1]}"
+            )
         return _read_variants(require_file(self.files[1]))
 
     def check(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Table:
 
     def labels(self, name: str) -> Array:
         """A column's text without regard to case or spacing; missing values are empty."""
-        folded = {cell: " ".join(cell.casefold().split()) for cell in set(self.columns[name])}
+        folded = {cell: " ".join(normalize("NFKC", cell).casefold().split()) for cell in set(self.columns[name])}
         for cell, label in folded.items():
             if re.fullmatch(r"-?\d+[.,]0*", label):
                 folded[cell] = label = label.rstrip("0")[:-1]
@@ -111,28 +112,38 @@ class Table:
             )
 
 
-def read_table(path: Path, id_column: str | None = None, values: int | None = None) -> Table:
+def read_table(path: Path, id_column: str | None = None, values: int | None = None, repeats: bool = False) -> Table:
     """Read a table with a header, or GCTA's FID, IID and values without one.
 
-    `values` is how many columns must follow the IDs in a table with no header, where that is known.
+    `values` is how many columns must follow the IDs in a table with no header, where that is known. With
+    `repeats`, a person may have several rows, and the first counts.
     """
     cells = read_cells(path)
-    header, start = _find_header(cells, id_column) or _assume_header(cells, id_column, values)
+    named = _find_header(cells, id_column)
+    header, start = named or _assume_header(cells, id_column, values)
+    if named and id_column and simplified(id_column) not in map(simplified, header):
+        raise InputError(f"{path} has no column {id_column!r} (--id-column). It has {some(header, 20)}.")
     body = [
         (line, row)
         for line, row in zip(cells.lines[start:], cells.rows[start:], strict=True)
         if row != header and not row[0].startswith("#")
     ]
+    if named and body and sum(" " in cell and not is_number(cell[0]) for cell in body[0][1]) > 0.8 * len(header) > 2:
+        body = body[1:]  # NDA's row of descriptions
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     if all(len(row) == len(header) + 1 and row[-1] for _, row in body):
         header = ["", *header]  # R's row names
     rows = [_fitted(row, line, header, cells) for line, row in body]
     lines = [line for line, _ in body]
-    by_place = list(zip(*rows, strict=True))
     simple = [simplified(name) for name in header]
     iid = simple.index(next(name for name in _id_names(id_column) if name in simple))
     fid = simple.index("fid") if "fid" in simple and simple.index("fid") != iid else None
+    if repeats:
+        firsts = {(row[iid], row[iid if fid is None else fid]): place for place, row in reversed(list(enumerate(rows)))}
+        kept = sorted(firsts.values())
+        rows, lines = [rows[place] for place in kept], [lines[place] for place in kept]
+    by_place = list(zip(*rows, strict=True))
     if "" in by_place[iid]:
         raise InputError(f"{path}, line {lines[by_place[iid].index('')]}: this row has no ID. Mend or remove it.")
     places = [place for place in range(len(header)) if place not in (iid, fid)]
@@ -141,9 +152,20 @@ def read_table(path: Path, id_column: str | None = None, values: int | None = No
     names = [header[place] or f"column{place + 1}" for place in places]
     if repeated := [name for name, count in Counter([*names, header[iid]]).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {some(repeated)}. Rename or remove one.")
-    people = People.of(by_place[iid], None if fid is None else by_place[fid], path)
+    source = path if named or values is not None else f"{path} (no header, so read as {' '.join(header[:2])} …)"
+    people = People.of(by_place[iid], None if fid is None else by_place[fid], source)
     columns = {name: by_place[place] for name, place in zip(names, places, strict=True)}
     return Table(path, people, columns, lines, cells.separator, fid is not None or simple[iid] == "iid")
+
+
+def read_tables(paths: Sequence[Path], id_column: str | None) -> list[Table]:
+    """Tables of which at least one has the `id_column`, if that is given. The others have usual ones."""
+    own = [id_column if id_column and _has_column(path, id_column) else None for path in paths]
+    return [read_table(path, name if any(own) else id_column) for path, name in zip(paths, own, strict=True)]
+
+
+def _has_column(path: Path, name: str) -> bool:
+    return any(simplified(name) in map(simplified, row) for row in read_cells(path).rows[:30])
 
 
 def _id_names(id_column: str | None) -> tuple[str, ...]:
@@ -202,14 +224,14 @@ def _fitted(row: list[str], line: int, header: list[str], cells: Cells) -> list[
     return (row + [""] * len(header))[: len(header)]
 
 
-def read_ids(path: Path, id_column: str | None = None) -> People:
+def read_ids(path: Path, id_column: str | None = None, repeats: bool = False) -> People:
     """A list of people: bare IDs, FID and IID, a .fam file, or any table with an ID column."""
     cells = read_cells(path)
     if _find_header(cells, id_column):
-        return read_table(path, id_column).people
+        return read_table(path, id_column, repeats=repeats).people
     rows = [row for row in cells.rows if not row[0].startswith("#")]
     width = max((place + 1 for row in rows for place, cell in enumerate(row) if cell), default=1)
-    return read_table(path, id_column, values=max(width - 2, 0)).people
+    return read_table(path, id_column, max(width - 2, 0), repeats).people
 
 
 def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from bsha_cli.commands import Command, Input
+from bsha_cli.commands import COMMANDS, Command, Input
 from bsha_cli.errors import InputError, UsageError
 from bsha_cli.options import Settings
 
@@ -19,8 +19,8 @@ _MAY_VARY = ("mu1", "mu2", "phi1", "phi2", "method")
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist.") from None
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"There is no config file at {path}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not valid TOML in UTF-8: {error}.") from None
 
@@ -35,6 +35,10 @@ def unknown_keys(given: Iterable[str], known: Iterable[str], where: str) -> list
             hint = f"Did you mean {near[0]!r}?" if near else f"It takes {', '.join(known) or 'nothing'}."
             complaints.append(f"{where} has no {key!r}. {hint}")
     return complaints
+
+
+def unknown_tables(config: Mapping[str, Any], path: Path) -> list[str]:
+    return unknown_keys(config, ["output", *COMMANDS, "slurm"], str(path))
 
 
 def table_of(config: Mapping[str, Any], name: str, path: Path) -> dict[str, Any]:
@@ -55,8 +59,9 @@ class Section:
 
     @classmethod
     def read(cls, path: Path, command: Command) -> Self:
-        section, complaints = cls.of(read_toml(path), path, command)
-        if complaints:
+        config = read_toml(path)
+        section, complaints = cls.of(config, path, command)
+        if complaints := unknown_tables(config, path) + complaints:
             raise UsageError(" ".join(complaints))
         return section
 
@@ -76,6 +81,12 @@ class Section:
             else:
                 complaints.append(f"{where}: {key} takes a path in quotes.")
         return cls(command, paths, {name: table[name] for name in names if name in table}), complaints
+
+    def paths_under(self, typed: Mapping[str, Any]) -> dict[str, Any]:
+        """Its paths, with the `typed` ones in the place of those and of their alternatives."""
+        group = {each.name: each.one_of for each in self.command.inputs}
+        chosen = {group[name] for name in typed} - {""}
+        return {name: path for name, path in self.paths.items() if group[name] not in chosen} | dict(typed)
 
     def variants(self, overrides: Mapping[str, Any] = {}) -> list[Settings]:
         """Its settings under `overrides`: one, or one for each combination of the values that it lists."""

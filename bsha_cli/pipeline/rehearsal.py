@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bsha_cli import limits
 from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import BshaError, InputError, some
@@ -18,7 +16,7 @@ from bsha_cli.formats.grm import OutsideGrm, binary_layout
 from bsha_cli.formats.images import open_image
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
-from bsha_cli.formats.tables import read_table
+from bsha_cli.formats.tables import read_table, read_tables
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.slurm import read_resources
 from bsha_cli.pipeline.tasks import Task
@@ -48,8 +46,7 @@ def rehearse(plan: Plan, executor: str) -> None:
     for task in plan.tasks:
         with rehearsal.noting_faults():
             if task.command in store.KINDS:
-                job = Job(task.command, task.out, task.settings, task.runtime)
-                job.guard(task.out, store.kind_of(task.out) == store.KINDS[task.command])
+                Job(task.command, task.out, task.settings, task.runtime).guard_output()
         if (check := getattr(rehearsal, task.command, None)) and all(
             each.name in task.paths for each in COMMANDS[task.command].inputs if each.required
         ):
@@ -104,7 +101,7 @@ class _Rehearsal:
 
     def families(self, settings: Any, paths: dict[str, list[Path]]) -> None:
         found = read_families(read_table(paths["table"][0], settings.id_column))
-        known = np.flatnonzero(~found.unknown_zygosity)
+        known = found.usable(_lose)
         self.related, self.pedigree = found.people[known], Pedigree(**found.pedigree)[known]
 
     def atlas(self, settings: Any, paths: dict[str, list[Path]]) -> None:
@@ -133,15 +130,15 @@ class _Rehearsal:
         with self.noting_faults():
             project.check_settings(settings, self.twins)
         known = len(self.problems)
-        tables = []
-        for path in paths["covariates"]:
+        for path in paths["covariates"] if not settings.id_column else ():
             with self.noting_faults():
-                tables.append(table := read_table(path, settings.id_column))
-                if people := self.related or self.measured:
-                    table.people.match(people)
-        if len(tables) == len(paths["covariates"]):
-            with self.noting_faults():
-                read_covariates(tables, settings.columns, settings.categorical)
+                read_table(path)
+        with self.noting_faults():
+            tables = read_tables(paths["covariates"], settings.id_column)
+            for table in tables:
+                with self.noting_faults():
+                    table.people.match(self.related or self.measured or table.people)
+            read_covariates(tables, settings.columns, settings.categorical)
         if self.related and self.measured:
             usable = paths["covariates"] if len(self.problems) == known else []
             checked = settings if usable else replace(settings, columns=(), categorical=())

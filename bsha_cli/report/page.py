@@ -12,6 +12,7 @@ import jinja2
 import numpy as np
 
 from bsha_cli.arrays import Array
+from bsha_cli.errors import number_of
 from bsha_cli.formats.grids import TraitGrid, VolumeGrid
 from bsha_cli.formats.results import Result
 from bsha_cli.formats.space import Space
@@ -66,7 +67,9 @@ def render(results: Sequence[Result], fingerprint: str) -> str:
         trim_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(), cell=_cell)
+    environment.filters.update(
+        png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(), cell=_cell, number_of=number_of
+    )
     studies = [StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()]
     return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint)
 

@@ -11,7 +11,7 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, UsageError, number_of, some
 from bsha_cli.formats import store
-from bsha_cli.formats.atlases import Labels, read_labels, read_mask, values_on
+from bsha_cli.formats.atlases import Labels, is_freesurfer_label, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid, transform
@@ -67,11 +67,11 @@ def atlas(
 def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list[Path]]) -> Space:
     """`paths` are the command's, by name."""
     meshes = read_meshes(paths["mesh"])
-    if not (paths["atlas"] or paths["mask"] or meshes):
-        raise UsageError("Say which voxels to analyse: --atlas aal90, --atlas FILE or --mask FILE.")
+    if not (paths["atlas"] or meshes) and is_freesurfer_label(paths["mask"]):
+        raise UsageError("Say which voxels to analyse: --atlas aal90, --atlas FILE, --mask IMAGE or --mesh FILE.")
     whole = read_labels(paths["atlas"], next(iter(paths["labels"]), None)) if paths["atlas"] else None
     grid: Grid
-    if paths["like"] or (paths["mask"] and not whole):
+    if paths["like"] or not (whole or is_freesurfer_label(paths["mask"])):
         grid = open_hemispheres(paths["like"] or paths["mask"]).grid
     else:
         grid = whole.grid if whole else grid_of(meshes)

@@ -11,7 +11,7 @@ from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats.covariates import Covariate, read_covariates
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import read_table
+from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
 from bsha_cli.stats.residuals import orthonormal_design
@@ -37,7 +37,7 @@ class Cohort:
         settings: ProjectSettings,
         lose: Callable[[int, str], None],
     ) -> Self:
-        read = [read_table(path, settings.id_column) for path in tables]
+        read = read_tables(tables, settings.id_column)
         covariates = read_covariates(read, settings.columns, settings.categorical)
         trait_rows = measured.match(related)
         kept = trait_rows >= 0
@@ -56,6 +56,8 @@ class Cohort:
                     lose(int(np.sum(kept & lacking)), reason)
                     kept &= ~lacking
                 matched += [(covariate, rows) for covariate in own]
+            else:
+                log.warning(f"No covariate is taken from {table.path}.")
         if kept.sum() <= _FEWEST_SPARE:
             raise InputError(
                 f"Only {kept.sum()} people are in every file with every covariate, so h² is not identifiable. "

@@ -17,7 +17,7 @@ from bsha_cli.steps.job import Job
 
 _NAMES = {
     "none": "no heritability",
-    "constant": "one value for the whole brain",
+    "constant": "one value everywhere",
     "smooth": "the smooth map",
     "bsha": "the sparse BSHA map",
     "reml": "the REML map",

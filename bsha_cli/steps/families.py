@@ -24,9 +24,7 @@ def families(
     """Read twins, siblings and singletons from a long table or APACE's, HCP's or ABCD's layout."""
     with Job("families", out, settings, runtime, table=table) as job:
         found = read_families(read_table(Path(table), settings.id_column))
-        job.lose(found.unknown_zygosity.sum(), "they are one of two relatives whose zygosity is not known")
-        order = found.people.canonical_order()
-        order = order[~found.unknown_zygosity[order]]
+        order = found.usable(job.lose)
         pedigree = Pedigree(**found.pedigree)[order]
         job.summary.update(n_samples=len(order), layout=found.layout, **pedigree.counts())
         log.info(f"Read {table} in the {found.layout} layout: {describe(pedigree)}.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from logging import INFO, WARNING
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, UsageError
 from bsha_cli.formats import plink, store
+from bsha_cli.formats.cells import is_blank
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_ids
@@ -96,12 +98,18 @@ def find_genotyped(
     study = Genotyped(filesets, people, [fileset.people.match(people) for fileset in filesets])
     wanted = [(np.min(study.rows, axis=0) >= 0, "they are not in every fileset")]
     if keep:
-        wanted.append((read_ids(Path(keep), settings.id_column).match(people) >= 0, "they are not in --keep"))
-    if remove:
-        listed = read_ids(Path(remove), settings.id_column).find(people) >= 0
-        wanted.append((~listed, "they are in --remove"))
-        if not listed.any():
-            log.warning(f"Nobody in {remove} is among the genotypes, so nobody was removed.")
+        listed = read_ids(Path(keep), settings.id_column, repeats=True)
+        wanted.append((listed.match(people) >= 0, "they are not in --keep"))
+    if remove and not is_blank(Path(remove)):
+        listed = read_ids(Path(remove), settings.id_column, repeats=True)
+        found = people.find(listed)
+        people.refuse_lost_zeros(listed, found, tolerated=0)
+        if absent := int(np.sum(found < 0)):
+            log.log(
+                WARNING if absent == len(found) else INFO,
+                f"{absent:,} of the {len(found):,} in {remove} have no genotypes.",
+            )
+        wanted.append((~np.isin(np.arange(len(people)), found), "they are in --remove"))
     kept = np.ones(len(people), bool)
     for allowed, reason in wanted:
         lose(int(np.sum(kept & ~allowed)), reason)

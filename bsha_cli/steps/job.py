@@ -44,8 +44,7 @@ class Job:
 
     def __enter__(self) -> Self:
         if self.command in store.KINDS:
-            kind = store.KINDS[self.command]
-            self.guard(self.out, store.kind_of(self.out) == kind)
+            self.guard_output()
         self._stack.enter_context(use_threads(self.runtime.threads))
         return self
 
@@ -56,14 +55,17 @@ class Job:
                 self.checkpoints.clear()
             log.info(f"Wrote {self.out}.")
 
+    def guard_output(self) -> None:
+        """An earlier output of the same kind may be replaced, but a whole one not by a part."""
+        same = store.kind_of(self.out) == store.KINDS[self.command]
+        self.guard(self.out, same and not (self.runtime.part and not provenance.record_of(self.out).get("part")))
+
     def guard(self, out: Path, ours: bool) -> None:
         """Refuse, before any work, a file that cannot be written or that is not `ours` to replace."""
         if out.is_dir():
             raise InputError(f"{out} is a folder, and a file is to be written. Choose another name.")
         if out.exists() and not (ours or self.runtime.force):
-            raise InputError(
-                f"{out} exists, and is not from an earlier `bsha {self.command}`. Say --force to replace it."
-            )
+            raise InputError(f"{out} exists, and is not an earlier output of this command. Say --force to replace it.")
         if out.exists() and not out.is_file():
             raise InputError(f"{out} is not a plain file. Choose another name.")
         folder = next(parent for parent in out.absolute().parents if parent.exists())

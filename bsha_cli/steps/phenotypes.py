@@ -1,5 +1,6 @@
 """`bsha phenotypes`: gather each person's image, or their row of a table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,6 +26,7 @@ from bsha_cli.steps.needs import Sizes
 from bsha_cli.steps.provenance import Paths, as_paths
 
 CHUNK = (64, 1024)
+_FEWEST_TO_TELL = 1000  # voxels, for an image to be plainly blank or a copy
 
 
 @dataclass(frozen=True)
@@ -161,11 +163,16 @@ class _Survey:
     def __init__(self, voxels: int) -> None:
         self._low, self._high = np.full(voxels, np.inf, np.float32), np.full(voxels, -np.inf, np.float32)
         self._gaps, self._culprit = np.zeros((2, voxels), np.int32)
+        self._owners: dict[int, list[int]] = defaultdict(list)  # of each image's checksum
+        self._blank: list[int] = []
 
     def add(self, first: int, rows: Array) -> None:
         low, high = rows.min(axis=0), rows.max(axis=0)
         np.minimum(self._low, low, out=self._low)
         np.maximum(self._high, high, out=self._high)
+        for person, row in enumerate(rows if rows.shape[1] >= _FEWEST_TO_TELL else (), first):
+            self._owners[hash(row[:: 1 + len(row) // 10_000].tobytes())].append(person)
+            self._blank += [person] * (not row[0] and not row.any())
         spoilt = np.flatnonzero(~(np.isfinite(low) & np.isfinite(high)))
         gaps = ~np.isfinite(rows[:, spoilt])
         self._gaps[spoilt] += gaps.sum(axis=0)
@@ -182,6 +189,10 @@ class _Survey:
             raise InputError("Every voxel is constant, or is NaN in somebody. Check the images against the atlas.")
         if not usable.all():
             log.info(f"{not_finite:,} voxels are NaN in somebody and {constant:,} are constant; they are left out.")
+        if self._blank:
+            log.warning(f"The images of {some(people.iid[self._blank])} are 0 throughout the mask. Did they fail?")
+        if copies := [" = ".join(people.iid[owners]) for owners in self._owners.values() if len(owners) > 1]:
+            log.warning(f"Some people have identical images: {some(copies)}. Was a file copied?")
         costs = np.bincount(self._culprit[self._gaps == 1], minlength=len(people))
         for person in np.argsort(-costs)[:5]:
             if costs[person] > usable.sum() / 200:

@@ -193,16 +193,16 @@ def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None, unit:
     job.summary.update(detectable_h2=alone, detectable_h2_corrected=corrected)
     left_out = f" ({lost:,} left out as constant or NaN)" if (lost := job.summary["n_voxels_left_out"]) else ""
     log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}{left_out}.")
-    log.info(f"The standard error of one voxel's h² is {se:.2g}. {detection_limit(job.summary)}")
+    log.info(f"The standard error of a single h² is {se:.2g}. {detection_limit(job.summary)}")
     if se > 0.5 or people < 50:
-        job.caution(f"With {people:,} people the standard error of one voxel's h² is {se:.2g}, so it says very little.")
+        job.caution(f"With {people:,} people the standard error of a single h² is {se:.2g}, so it says very little.")
 
 
 def detection_limit(summary: store.Tree) -> str:
     def shown(h2: float) -> str:
         return f"{h2:.2g}" if h2 <= 1 else f"{h2:.2g} (more than h² can be)"
 
-    return (
-        f"The smallest h² detectable with 80% power is {shown(summary['detectable_h2'])} in one chosen voxel, and "
-        f"{shown(summary['detectable_h2_corrected'])} in a lone voxel among all; a wide patch can be fainter."
-    )
+    text = f"The smallest h² detectable with 80% power is {shown(summary['detectable_h2'])} in one chosen test"
+    if summary["detectable_h2_corrected"] == summary["detectable_h2"]:
+        return text + "."
+    return f"{text}, and {shown(summary['detectable_h2_corrected'])} corrected for all; a wide patch can be fainter."

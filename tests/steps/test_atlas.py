@@ -117,3 +117,22 @@ def test_a_thin_skeleton_is_told_of_26_neighbours():
 def test_no_overlap_stops():
     far = save_volume("far.nii", BLOCKS, nib.affines.from_matvec(np.eye(3), [500, 0, 0]))
     assert "overlap" in refused("atlas --atlas", save_volume("blocks.nii", BLOCKS), "--like", far)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.tsv", "index\themi\tname\n1\tL\tLeft a\n2\tL\tLeft b\n3\tR\tRight c\n"),
+        ("t.txt", "0 Unknown 0 0 0 0\n1 Left a 9 9 9 0\n2 Left b 9 9 9 0\n3 Right c 9 9 9 0\n"),
+        (
+            "t.xml",
+            '<a><label index="0">Left a</label><label index="1">Left b</label><label index="2">Right c</label></a>',
+        ),
+    ],
+)
+def test_tables_of_labels_and_a_connectome_counted_from_zero(name, content):
+    write("c.csv", ",0,1,2\n0,0,1,0\n1,1,0,0\n2,0,0,0\n")
+    atlas = ("--atlas", save_volume("blocks.nii", BLOCKS), "--labels", write(name, content))
+    found, _ = space(*atlas, "--regions 'Left a,2' --connectivity c.csv")
+    assert found["region_names"] == ["Left a", "Left b"] and found["region_codes"] == [1, 2]
+    assert found["region_edges"].tolist() == [[0, 1]]

@@ -44,6 +44,19 @@ def test_triplets_and_half_siblings():
     assert info("families.h5")["n_dz_pairs"] == 2
 
 
+def test_parents_and_codes_for_no_family_are_not_siblings():
+    rows = "a,1,m,d,MZ\nb,1,m,d,MZ\nm,1,0,0,\nd,1,0,0,\nx,-9,0,0,\ny,-9,0,0,\n"
+    printed = bsha("families -o families.h5", write("t.csv", "id,family,mother,father,zygosity\n" + rows))
+    assert "Left out 2 people: they are the parent" in printed and kinship("families.h5") == {"ab": 1}
+
+
+def test_ndas_row_of_descriptions_is_passed_over():
+    header, rows = LAYOUTS["ABCD"].split("\n", 1)
+    described = "Subject ID how it's defined in lab/project" + ",what this column holds" * 5
+    bsha("families -o families.h5", write("t.csv", "\n".join([header, described, rows])))
+    assert kinship("families.h5") == KINSHIP
+
+
 def test_abcds_twins_of_unknown_zygosity_do_not_pass_for_siblings():
     bsha("families -o families.h5", write("t.csv", LAYOUTS["ABCD"] + "g,4,h,-1,,\nh,4,g,-1,,\n"))
     assert kinship("families.h5") == KINSHIP and info("families.h5")["n_samples"] == 7
@@ -56,6 +69,7 @@ def test_abcds_twins_of_unknown_zygosity_do_not_pass_for_siblings():
         ("id,family,zygosity,sex\na,Ito,MZ,F\nb,Ito,MZ,M\n", "families 'Ito'"),
         (LAYOUTS["ABCD"].replace("e,2,d,2", "e,2,d,1"), "families '2'"),
         (LAYOUTS["long"].replace("NotMZ", "twin"), "line 6: 'twin' is not a zygosity"),
+        (LAYOUTS["long"] + "".join(f"s{n},0,,\n" for n in range(4)), "4 people in family 0"),
         ("id,family\na,1\nb,1\n", "no column `zygosity`"),
         ("id,family,zygosity\na,1,MZ\nb,2,MZ\n", "nothing can be estimated"),
     ],

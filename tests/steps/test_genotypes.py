@@ -71,9 +71,11 @@ def test_a_fileset_for_each_chromosome_in_any_order_of_people():
 
 def test_keep_and_remove():
     write("keep.txt", "".join(f"0 {name}\n" for name in IDS[1:]))
-    write("withdrawn.csv", "p37\n")
+    write("withdrawn.csv", "p37\np37\n")
     assert grm_from("--bfile all --keep keep.txt --remove withdrawn.csv") == expected(CALLS[:, 1:-1])
     assert [loss["count"] for loss in info("genotypes.h5")["losses"]] == [1, 1]
+    assert grm_from("--bfile all --remove " + str(write("nobody.txt", ""))) == expected(CALLS)
+    assert "leading zeros" in refused("genotypes --bfile all --remove", write("zeros.txt", "07\np1\n"))
 
 
 @pytest.mark.parametrize(

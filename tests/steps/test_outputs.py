@@ -108,6 +108,7 @@ def test_only_an_earlier_output_of_the_same_kind_is_replaced(study, projected):
         for path in (write("notes.txt", "mine"), Path(shutil.copy(study / "results/grm.h5", "grm.h5"))):
             before = path.read_bytes()
             assert "--force" in bsha(*command, "-o", path, code=1) and path.read_bytes() == before
+    assert "--force" in bsha("estimate", projected, "--part 1/2 -o out.h5", code=1)
     bsha("estimate", projected, "-o grm.h5 --force")
     assert info("grm.h5")["kind"] == "estimate"
 
@@ -117,14 +118,17 @@ def test_maps_replace_their_own_files_and_no_others(study):
     mine = write("maps/h2.nii.gz", "mine")
     assert "--force" in bsha("maps", study / "results/posterior.h5", "-o maps", code=1) and mine.read_text() == "mine"
     mine.rename("maps/notes.txt")
-    for result in ("posterior.h5", "estimate_reml.h5"):
-        bsha("maps", study / "results" / result, "-o maps")
+    for _ in range(2):
+        bsha("maps", study / "results/posterior.h5", "-o maps")
+    assert "another kind" in bsha("maps", study / "results/estimate_reml.h5", "-o maps", code=1)
+    bsha("maps", study / "results/estimate_reml.h5", "-o maps --force")
     assert Path("maps/notes.txt").exists() and Path("maps/lrt.nii.gz").exists() and not Path("maps/pip.nii.gz").exists()
 
 
 def test_flags_beat_the_config_and_python_agrees(projected):
     write("c.toml", f"[sample]\nprojected = '{projected}'\niterations = 300\nburn-in = 200\ntemper = 1\n")
     assert "Wrote" not in bsha("sample --config c.toml --burn-in 100 --quiet -o a.h5")
+    assert "Did you mean 'sample'" in refused("sample", projected, "--config", write("d.toml", "[smaple]"), code=2)
     api.sample(projected, "b.h5", api.SamplerSettings(iterations=300, burn_in=100, temper=1))
     assert_same_maps("a.h5", "b.h5")
     bsha("sample", projected, SHORT, "--seed 2 -o b.h5")

@@ -124,6 +124,13 @@ def test_nan_and_constant_voxels_leave_the_mask_and_true_zeros_stay(study, image
     assert traits("projected.h5").index[:2].tolist() == ["Region_1", "Region_2"]
 
 
+def test_blank_and_copied_images_are_named(study, images):
+    stack = images[1].copy()
+    stack[..., 0], stack[..., 2] = 0, stack[..., 1]
+    printed = gather(study, images[0], stack, images[2])
+    assert "'sub-0001' are 0 throughout" in printed and "'sub-0002 = sub-0003'" in printed
+
+
 def test_bad_images_stop_and_are_named(study, images):
     shutil.copytree(study / "images", "images")
     command, victim = (
@@ -149,7 +156,7 @@ def test_the_real_contrast_maps_lose_only_their_nans(data):
     write("ids.txt", "\n".join(table(data / "geno_eur/pheno.tsv").IID[:30]))
     bsha("phenotypes --atlas atlas.h5 --ids ids.txt -o phenotypes.h5 --stack", path)
     bsha("grm -o grm.h5 --import", data / "geno_eur/plink19")
-    assert "Warning: With 30 people the standard error" in bsha("project grm.h5 phenotypes.h5 -o projected.h5")
+    assert "Warning: With 28 people the standard error" in bsha("project grm.h5 phenotypes.h5 -o projected.h5")
     assert info("projected.h5")["n_voxels"] == np.sum(np.isfinite(stack).all(-1) & (np.ptp(stack, axis=-1) > 0))
     assert "finds no heritable voxels" in bsha("sample projected.h5 -o posterior.h5")
 

@@ -45,6 +45,7 @@ def test_people_are_lost_by_file_and_by_column(study, command):
 def test_what_cannot_be_estimated_stops(study, command):
     assert "no ID in common" in refused(*command, "--covariates", write("c.csv", "id,age\nx,1\ny,2\n"))
     assert "a column 'agee'" in refused(*command, "--columns agee --covariates", study / "covariates.tsv")
+    assert "no column 'PTID'" in refused(*command, "--id-column PTID --covariates", study / "covariates.tsv")
     few = table(study / "covariates.tsv")[:8].assign(**{f"x{n}": np.random.default_rng(n).random(8) for n in range(8)})
     few.to_csv("few.csv", index=False)
     assert "not identifiable" in refused(*command, "--covariates few.csv")

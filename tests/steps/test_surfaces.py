@@ -43,7 +43,7 @@ def test_every_method_runs_on_both_hemispheres(kind):
     }
     for command, (name, threshold) in commands.items():
         bsha(command, "projected.h5 -o result.h5 --force")
-        bsha("maps result.h5 -o maps")
+        bsha("maps result.h5 -o maps --force")
         assert np.mean((cortex(kind, name) > threshold) == heritable) > 0.97, command
 
 
@@ -63,6 +63,11 @@ def test_one_hemisphere_must_be_the_right_one():
     bsha("atlas --atlas lh.aparc.annot --mesh lh.white -o left.h5")
     bsha("phenotypes --atlas left.h5 --stack lh.thickness.mgh --ids families.csv -o phenotypes.h5")
     assert "(right)" in refused("phenotypes --atlas left.h5 --stack rh.thickness.mgh --ids families.csv")
+    write("lh.cortex.label", "#!ascii label\n3\n" + "".join(f"{vertex} 0 0 0 0\n" for vertex in (4, 9, 20)))
+    bsha("atlas --mask lh.cortex.label --mesh lh.white -o cortex.h5")
+    assert stored("cortex.h5", "space/places").tolist() == [4, 9, 20]
+    Path("lh.cut.annot").write_bytes(Path("lh.aparc.annot").read_bytes()[:4004])
+    assert "damaged" in refused("atlas --atlas lh.cut.annot --mesh lh.white")
     assert "--mesh" in refused("atlas --atlas lh.aparc.annot", code=2)
 
 
