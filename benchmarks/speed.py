@@ -23,6 +23,7 @@ ANALYSES = [
     "maps posterior.h5 -o maps",
     "report posterior.h5 reml.h5 smooth.h5 permutations.h5 comparison.h5 -o report.html",
 ]
+_LONG = 25  # seconds; beside more, start-up is too small to be worth a second run
 # How many times a default run visits each voxel.
 VISITS = {"sample": 20_000, "permute": 1000}
 
@@ -45,14 +46,14 @@ def in_python(command, folder):
         return time.perf_counter() - start
 
 
-def time_study(work, name, python):
+def time_study(work, name):
     folder, unit, rows = study(work, name), draw(), []
     for command in (*preparation(folder), *ANALYSES):
         forget_eigenvectors(command, folder)
         cost = bsha(command, folder)
         visits = VISITS.get(label(command), 0) * (name in ("adni", "twins"))
         draws = f"{cost.cpu / unit / VOXELS / visits:.1f}" if visits else ""
-        warm = f"{in_python(command, folder):.2f}" if python else ""
+        warm = f"{in_python(command, folder):.2f}" if cost.wall < _LONG else ""
         rows.append([label(command), f"{cost.wall:.2f}", warm, f"{cost.cpu:.1f}", f"{cost.gigabytes:.2f}", draws])
     facts = api.info(folder / "projected.h5")
     print("{0}: {n_samples:,} people, {n_voxels:,} voxels, standard error {standard_error:.2f}".format(name, **facts))
@@ -83,7 +84,7 @@ def main():
         if name == "start-up":
             time_start_up(work)
         else:
-            time_study(work, name, python=name != "twins12000")
+            time_study(work, name)
 
 
 if __name__ == "__main__":

@@ -66,8 +66,8 @@ def stop_if_cancelled() -> None:
         raise CancelledError
 
 
-def imap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` over the threads, in order, running only a little ahead of the consumer."""
+def imap(function: Callable[[T], R], items: Iterable[T], ahead: int = 0) -> Iterator[R]:
+    """`map` over the threads, in order, running only a little (or `ahead` items) ahead of the consumer."""
     threads = thread_count()
     if threads == 1:
         yield from map(function, items)
@@ -78,7 +78,7 @@ def imap(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
+            if len(pending) > max(2 * threads, ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

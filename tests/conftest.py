@@ -58,7 +58,7 @@ def simulated(factory, name, options):
 @pytest.fixture(scope="session")
 def study(tmp_path_factory):
     """A small study of unrelated people that has been run. Tests must not change it."""
-    return simulated(tmp_path_factory, "unrelated", "--people 200 --snps 900 --missing 0.01 --fwhm 1.5 --h2 0.8")
+    return simulated(tmp_path_factory, "unrelated", "--people 200 --snps 1500 --missing 0.01 --fwhm 1.5 --h2 0.8")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,8 @@
 """The `bsha` command. Nothing heavy is imported until a step runs, so that help is instant."""
 
+import atexit
+import gc
+import os
 from typing import Any
 
 import click
@@ -37,3 +40,6 @@ def main() -> None:
 
     Exit codes: 0 done, 1 bad data, 2 bad usage, 130 interrupted.
     """
+    # Steps give BLAS threads when it needs them; started at import, they would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # spares a last collection of numba's many objects

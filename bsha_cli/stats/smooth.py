@@ -23,6 +23,7 @@ from bsha_cli.stats.study import FOLDS, Study
 # In lengths of an edge: none, then from 1.4 to 32 in steps of √2.
 _WIDTHS = np.append(0, np.sqrt(2) ** np.arange(1, 11))
 _NOISE_MAPS = 48
+_NOISE_SLACK = 1.05  # the bootstrap gives the variance of the noise only to a few percent
 _AGREEMENT = 1.75  # standard errors, in the adaptive rule
 # Intervals come from the narrowest width that cuts the standard error to this share of a lone voxel's.
 _NARROW = 0.38
@@ -112,7 +113,7 @@ class Pooling:
     def _blurred(self, narrow: int, h2: Array) -> Array:
         """Where smoothing by width number `narrow` takes away more than noise, and so cannot be trusted."""
         ladder, variance = self._ladder[..., 0], np.square(self.errors[: len(self._ladder)])
-        squared_bias = np.square(ladder[narrow] - ladder[0]) - np.square(self.removed[narrow])
+        squared_bias = np.square(ladder[narrow] - ladder[0]) - _NOISE_SLACK * np.square(self.removed[narrow])
         if np.average(squared_bias - variance[narrow] / 4, weights=h2 + 1e-9) > 0:
             return np.ones(len(h2), bool)
         spread = np.sqrt(np.maximum(variance[1:-1] - variance[-1], 1e-12))

@@ -72,6 +72,10 @@ class Projected:
         return "pedigree" in self.file
 
     @property
+    def shuffles_people(self) -> bool:
+        return bool(self.file.summary.get("shuffle_people"))
+
+    @property
     def sizes(self) -> Sizes:
         return Sizes(self.file.summary["n_samples"], len(self.space), twins=self.twins)
 
@@ -88,7 +92,7 @@ class Projected:
         summary = self.file.summary
         if not self.twins:
             eigenvalues = self.file["eigenvalues"]
-            by_people = shuffled and summary["n_related_pairs_kept"]
+            by_people = shuffled and self.shuffles_people
             basis = self.file.rows("spectrum/basis")[:, : len(eigenvalues)] if by_people else None
             return UnrelatedStudy(self.values, eigenvalues, basis)
         pedigree = Pedigree(**self.file["pedigree"])
@@ -111,11 +115,11 @@ class Projected:
         return replace(self, values=self.values[:]) if fits else self
 
     def tell_cost_of_shuffling(self, permutations: int) -> None:
-        if not self.twins and self.file.summary["n_related_pairs_kept"]:
+        if self.shuffles_people:
             flops = 2.0 * permutations * self.sizes.people**2 * len(self.space)
             minutes = flops / _FLOPS_PER_THREAD / thread_count() / 60
             log.info(
-                f"Relatives were kept, so {permutations:,} permutations shuffle people: about {minutes:.1f} minutes."
+                f"Shuffling people {permutations:,} times, as this sample needs, takes about {minutes:.1f} minutes."
             )
 
 

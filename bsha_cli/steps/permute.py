@@ -61,8 +61,7 @@ def _permute(job: Job, data: Projected, settings: PermuteSettings) -> store.Tree
     study = data.study(shared_environment=settings.model == "ace", shuffled=True)
     tests = FamilyWiseTests(study.scores([None])[0], data.anatomy.graph, settings.cluster_p)
     whole = summaries.ImageSummaries(study, data.variances) if isinstance(study, TwinStudy) else None
-    by_people = not data.twins and data.file.summary["n_related_pairs_kept"]
-    job.summary["shuffled"] = "MZ and DZ labels" if whole else "people" if by_people else "eigenvalues"
+    job.summary["shuffled"] = "MZ and DZ labels" if whole else "people" if data.shuffles_people else "eigenvalues"
 
     def shuffle(numbers: range) -> store.Tree:
         reached, maxima = tests.tally(study.scores(generators(settings.seed, numbers)))

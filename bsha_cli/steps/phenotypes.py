@@ -40,7 +40,7 @@ class Images:
     def first(self) -> Image:
         return self.stack or open_hemispheres(self.files[0])
 
-    def read(self, space: Space, first: int) -> Iterator[Array]:
+    def read(self, space: Space, first: int, ahead: int) -> Iterator[Array]:
         """The voxels of each person from the `first` on, as float32."""
         if self.stack:
             return (frame.astype(np.float32) for frame in islice(self.stack.frames(space.places), first, None))
@@ -49,7 +49,7 @@ class Images:
             image = open_hemispheres(files)
             return image.single(space.grid.locate(space.places, image.grid, image.source)).astype(np.float32)
 
-        return imap(read, self.files[first:])
+        return imap(read, self.files[first:], ahead)
 
 
 def check_header(grid: Grid, files: tuple[Path, ...]) -> None:
@@ -87,7 +87,7 @@ def phenotypes(
                 if files[0].suffix != ".gii":  # a GIFTI has no header that is quicker to read than the whole
                     check_header(space.grid, files)
             spare = job.spare_memory(Sizes(len(images.people), len(space)))
-            height = int(np.clip(spare / (12 * len(space)), 1, CHUNK[0]))
+            height = int(np.clip(spare / (16 * len(space)), 1, CHUNK[0]))
             (_write_region_means if settings.region_means else _write_images)(job, images, space, height)
     return job.out
 
@@ -209,7 +209,7 @@ def _read_blocks(job: Job, images: Images, space: Space, height: int) -> Iterato
 
     def read(block: slice) -> store.Tree:
         nonlocal frames, place
-        frames, place = frames if place == block.start else images.read(space, block.start), block.stop
+        frames, place = frames if place == block.start else images.read(space, block.start, height), block.stop
         rows = np.empty((block.stop - block.start, len(space)), np.float32)
         for row in rows:
             row[:] = next(frames)

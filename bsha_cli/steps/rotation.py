@@ -14,7 +14,7 @@ from bsha_cli.formats.grm import square_of
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
 from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise, hides_individuals
 from bsha_cli.steps.cohort import Cohort
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import digest
@@ -67,7 +67,10 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
         if job.checkpoints.due("spectrum"):
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
-    return Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs)
+    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs)
+    exchangeable = hides_individuals(rotation.eigenvalues[rotation.kept], rotation.basis[:, rotation.kept])
+    job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
+    return rotation
 
 
 def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSettings) -> Array:

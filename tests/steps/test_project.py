@@ -63,13 +63,27 @@ def test_a_duplicate_is_dropped_or_else_people_are_shuffled(study):
     snps = np.random.default_rng(0).normal(size=(200, 3000))
     snps[9] = snps[4]
     command = imported(study, snps @ snps.T / 3000)
-    for option, people, shuffled in (("", 199, "eigenvalues"), ("--keep-related", 200, "people")):
+    for option, people, shuffled in (
+        ("", 199, "people"),
+        ("--keep-related", 200, "people"),
+        ("--related-above 2", 200, "people"),
+    ):
         assert ("left out are 'sub-0010'" in bsha(*command, option, "-o projected.h5")) == (not option)
-        assert ("minutes" in bsha("permute projected.h5 --permutations 20 -o permutations.h5")) == bool(option)
+        assert "minutes" in bsha("permute projected.h5 --permutations 20 -o permutations.h5")
         assert (info("permutations.h5")["n_samples"], info("permutations.h5")["shuffled"]) == (
             people,
             shuffled,
         )
+
+
+@pytest.mark.parametrize(("inbreeding", "shuffled"), [(0, "eigenvalues"), (0.3, "people")])
+def test_eigenvalues_are_shuffled_only_where_no_one_stands_out(study, inbreeding, shuffled):
+    snps = np.random.default_rng(0).normal(size=(200, 3000))
+    bsha(
+        *imported(study, snps @ snps.T / 3000 + np.diag(inbreeding * (np.arange(200) < 30))), "--pcs 0 -o projected.h5"
+    )
+    bsha("permute projected.h5 --permutations 20 -o permutations.h5")
+    assert info("permutations.h5")["shuffled"] == shuffled
 
 
 def test_eigenvectors_are_reused_only_for_the_same_people_and_covariates(study, command):

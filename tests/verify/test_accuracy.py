@@ -117,12 +117,14 @@ def test_smoothing_a_dense_map(se, size, side, most):
 def test_twins_patches(c2, fwhm):
     means, ratios = [], []
     for seed in range(4):
-        study, truth = twin_study(seed, side=30, per_side=3, h2=0.5, c2=c2, fwhm=fwhm)
+        study, truth = twin_study(seed, side=30, per_side=3, h2=0.47, c2=c2, fwhm=fwhm)  # between grid points
         h2 = sampled(study, truth)["h2"]
         means.append(h2[truth.h2 > 0].mean())
         ratios.append(rmse(h2, truth) / rmse(study.estimate(slice(None), "nnls", (0, 1))["h2"], truth))
-    print(f"c² {c2}, FWHM {fwhm}: patches of 0.5 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's")
-    assert np.mean(means) == pytest.approx(0.5, abs=0.05)
+    print(
+        f"c² {c2}, FWHM {fwhm}: patches of 0.47 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's"
+    )
+    assert np.mean(means) == pytest.approx(0.47, abs=0.05)
     assert max(ratios) <= 0.5
 
 

@@ -19,7 +19,7 @@ from bsha_cli.stats.residuals import orthonormal_design, residualise
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import mesh_edges
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise, hides_individuals
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests import studies
 
@@ -39,6 +39,7 @@ def rotation(grm, keep_related=False):
 
 def projected(images, rotated, by_people=False):
     kept, design, eigenvalues, basis = rotated
+    by_people = by_people or not hides_individuals(eigenvalues, basis)
     return UnrelatedStudy(
         residualise(images[kept], design, basis, False).values, eigenvalues, basis if by_people else None
     )
@@ -108,6 +109,19 @@ def assert_tests_hold_their_level(label, cases):
 @pytest.mark.parametrize(("kind", "ancestry"), [(2, 0), (3, 0), (4, 0), (3, 0.02), ("wager", 0), ("wager", 0.02)])
 def test_the_sampler_invents_nothing(data, kind, ancestry):
     assert_sampler_selects_nothing(f"{kind}, ancestry {ancestry}", null_studies(data, kind, 200, ancestry))
+
+
+def test_family_wise_tests_hold_on_heavy_tails_just_large_enough_to_shuffle_eigenvalues(data):
+    grm = european_grm(data)
+
+    def cases():
+        for seed in range(400):
+            rng = np.random.default_rng(seed)
+            people = rng.choice(len(grm), 230, replace=False)
+            images = np.sinh(fields(230, CUBE > 0, 3, rng)) * np.exp(0.3 * rng.standard_normal((230, 1), np.float32))
+            yield projected(images, rotation(grm[np.ix_(people, people)])), anatomy_of(CUBE)
+
+    assert_tests_hold_their_level("230 people, heavy tails", cases())
 
 
 @pytest.mark.parametrize("kind", [3, "wager", "thalamus"])

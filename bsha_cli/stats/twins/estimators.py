@@ -31,11 +31,12 @@ class Fitter:
 
     @cached
     def _squared_differences(self) -> Array:
-        return self.classes.member @ np.square(self.residuals[self.pairs.first] - self.residuals[self.pairs.second])
+        return np.square(self.residuals[self.pairs.first] - self.residuals[self.pairs.second])
 
     def _least_squares(self, free: tuple[int, ...]) -> Array:
-        solver = self.classes.solver(self.classes.member.sum(axis=1), len(self.residuals), free)
-        return solver.shares(self._squared_differences, np.ones(self.residuals.shape[1])).T
+        people, voxels = self.residuals.shape
+        solver = self.classes.solver(self.classes.member[None], np.array([people]), free)
+        return solver.shares(self._squared_differences, np.ones((1, voxels)))[0].T
 
     def _maps(self, shares: Array, lrt: Array) -> dict[str, Array]:
         maps = {"h2": shares[:, A], "c2": shares[:, C] + shares[:, T], "e2": shares[:, E]}
@@ -57,7 +58,7 @@ class Fitter:
     def _two_stages(self, free: tuple[int, ...]) -> tuple[Array, Array]:
         """Newton's method from the NNLS fit; then, where that failed or a grid beats it, from the grid's best."""
         shapes, start = self.likelihood.shapes, self._least_squares(free)
-        shares, loglik = reml.maximise(shapes, self._terms, start * 0.99 + np.eye(4)[E] * 0.01, free)
+        shares, loglik = reml.maximise(shapes, self._terms, start + np.eye(4)[E] * (start[:, [E]] < 0.01) * 0.01, free)
         steps = [np.arange(10) / 10 if component in free else [0] for component in (A, C, T)]
         points = np.array([(*point, 1 - sum(point)) for point in product(*steps) if sum(point) < 0.95])
         on_grid = self.likelihood.on_grid(points[:, :3])(self._terms)

@@ -80,12 +80,15 @@ class TwinTable:
 
         def compute(block: slice) -> Array:
             best = self._best(block)
-            return best + np.log(np.exp(np.maximum(self.table[block] - best[:, self.grid.h], -50)) @ averaging)
+            relative = self.table[block] - best.take(self.grid.h, axis=1)
+            return best + np.log(np.exp(np.maximum(relative, -50, out=relative), out=relative) @ averaging)
 
         return fill_by_blocks(np.empty((len(self.table), len(self.grid.levels)), np.float32), compute)
 
     def evidence(self) -> Evidence:
         first = self.grid.starts[1]
         base = self.c2_prior[self.grid.c[first:]]
-        table = self.table[:, first:] - self.marginal(self.c2_prior)[:, :1]
+        best = self.table[:, :first].max(axis=1, keepdims=True)
+        inactive = np.exp(np.maximum(self.table[:, :first] - best, -50)) @ self.c2_prior.astype(np.float32)
+        table = self.table[:, first:] - (best + np.log(inactive)[:, None])
         return Evidence(table, base / base.sum(), self.grid.h[first:], self.grid.levels)

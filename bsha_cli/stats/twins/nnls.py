@@ -17,7 +17,6 @@ from bsha_cli.stats.twins.pedigree import Pairs
 
 # The components in order: genes, the family's environment, an environment that only twins share; then E.
 A, C, T, E = range(4)
-_TILE = 256
 
 
 @dataclass(frozen=True)
@@ -37,63 +36,66 @@ class PairClasses:
         rows = [[2 * (1 - kinship), 0, 2 * (1 - twins), 2] for kinship, twins in kinds]
         return cls(which.ravel() == np.arange(len(kinds))[:, None], np.array([*rows, [2, 2, 2, 2]], float))
 
-    def solver(self, counts: Array, people: int, free: tuple[int, ...]) -> "Solver":
-        """For `counts` of pairs in each class, and the models with E and any of the components `free`."""
-        weights = np.append(counts, people * (people - 1) / 2 - counts.sum(dtype=float))
-        models = [[*subset, E] for size in range(len(free) + 1) for subset in combinations(free, size)]
-        solutions = np.zeros((len(models), 4, len(counts)))
-        contrasts = (self.rows[:-1] - self.rows[-1]).T
-        for solution, model in zip(solutions, models, strict=True):
-            normal = self.rows[:, model].T * weights @ self.rows[:, model]
-            solution[model] = np.linalg.pinv(normal, 1e-13) @ contrasts[model]
-        return Solver(2.0 * counts.astype(float), solutions, contrasts.T @ solutions)
+    def solver(self, member: Array, people: Array, free: tuple[int, ...]) -> "Solver":
+        """For the models with E and any of the components `free`, in each of B versions of the study.
+
+        A version has so many `people`, and counts each pair `member` (B, classes, pairs) times in each class.
+        """
+        counts = member.sum(axis=2, dtype=float)
+        weights = np.column_stack([counts, people * (people - 1.0) / 2 - counts.sum(axis=1)])
+        models = [[*subset, E] for size in range(len(free)) for subset in combinations(free, size + 1)]
+        inverses = np.zeros((len(member), len(models), 4, 4))
+        for number, model in enumerate(models):
+            normal = self.rows[:, model].T * weights[:, None] @ self.rows[:, model]
+            inverses[:, number, *np.ix_(model, model)] = np.linalg.pinv(normal, 1e-13)
+        contrasts = (self.rows[:-1] - self.rows[-1]).T[:E] @ member
+        return Solver(contrasts.astype(np.float32), 2 * contrasts.sum(axis=2), inverses)
 
 
 @dataclass(frozen=True)
 class Solver:
-    """Each model's components and explained sum of squares, as linear and quadratic forms.
+    """The normal equations of each model, for what E alone leaves unexplained.
 
-    They act on the classes' sums less what E alone would give. Those are small numbers, so the models can be
-    compared even among millions of pairs.
+    That is small, so the models can be compared even among millions of pairs.
     """
 
+    contrasts: Array
     expected: Array
-    solutions: Array
-    explained: Array
+    inverses: Array
 
-    def shares(self, sums: Array, variance: Array) -> Array:
-        """(4, V) shares of the best model with no negative component, from (classes, V) `sums`."""
-        shares = np.empty((4, len(variance)))
-        excess = sums - self.expected[:, None] * variance
-        _best_feasible(self.solutions, self.explained, excess, np.asarray(variance, np.float64), shares)
+    def shares(self, squared_differences: Array, variance: Array, components: int = 4) -> Array:
+        """(B, `components`, V) shares of the best model with no negative one, from (pairs, V) and (B, V)."""
+        versions, dtype = len(variance), squared_differences.dtype
+        sums = (self.contrasts.reshape(3 * versions, -1) @ squared_differences).reshape(versions, 3, -1)
+        shares = np.empty((versions, components, sums.shape[2]), dtype)
+        _best_feasible(self.inverses.astype(dtype), self.expected.astype(dtype), sums, variance, shares)
         return shares
 
 
 @kernel
-def _best_feasible(solutions: Array, explained: Array, excess: Array, variance: Array, shares: Array) -> None:
-    """Every inner loop runs over a tile of voxels, so that it vectorises."""
-    trial, best = np.empty((5, _TILE)), np.empty((5, _TILE))  # the four components, and the gain over E alone
-    for first in range(0, len(variance), _TILE):
-        own = variance[first : first + _TILE]
-        for model in range(len(solutions)):
-            into = trial if model else best
-            for v in range(len(own)):
-                into[A, v], into[C, v], into[T, v], into[E, v], into[4, v] = 0.0, 0.0, 0.0, own[v], 0.0
-            for i in range(len(excess) if model else 0):
-                x = excess[i, first : first + _TILE]
-                for k in range(4):
-                    weight = solutions[model, k, i]
-                    for v in range(len(own) if weight else 0):
-                        trial[k, v] += weight * x[v]
-                for j in range(len(excess)):
-                    weight, y = explained[model, i, j], excess[j, first : first + _TILE]
-                    for v in range(len(own)):
-                        trial[4, v] += weight * x[v] * y[v]
-            for k in range(5 if model else 0):  # the gain last, as it decides
-                for v in range(len(own)):
-                    feasible = (trial[A, v] >= 0) & (trial[C, v] >= 0) & (trial[T, v] >= 0) & (trial[E, v] > -1e-9)
-                    best[k, v] = trial[k, v] if feasible & (trial[4, v] > best[4, v]) else best[k, v]
-        for k in range(4):
-            out = shares[k, first : first + _TILE]
-            for v in range(len(own)):
-                out[v] = abs(best[k, v]) / (best[A, v] + best[C, v] + best[T, v] + best[E, v])
+def _best_feasible(inverses: Array, expected: Array, sums: Array, variance: Array, shares: Array) -> None:
+    """Each model in turn is tried on all the voxels, in a loop that vectorises."""
+    number, size = shares.dtype.type, shares.shape[2]
+    a, c, t = np.empty(size, number), np.empty(size, number), np.empty(size, number)
+    e, gain = np.empty(size, number), np.empty(size, number)
+    for b in range(len(shares)):
+        for k in range(3):
+            row, own, mean = sums[b, k], variance[b], expected[b, k]
+            for v in range(size):
+                row[v] = row[v] / own[v] - mean
+        x, y, z = sums[b, A], sums[b, C], sums[b, T]
+        for v in range(size):
+            a[v], c[v], t[v], e[v], gain[v] = 0, 0, 0, 1, 0
+        for m in inverses[b]:
+            aa, ac, at, cc, ct, tt = m[A, A], m[A, C], m[A, T], m[C, C], m[C, T], m[T, T]
+            ea, ec, et = m[E, A], m[E, C], m[E, T]
+            for v in range(size):
+                p, q = aa * x[v] + ac * y[v] + at * z[v], ac * x[v] + cc * y[v] + ct * z[v]
+                r, s = at * x[v] + ct * y[v] + tt * z[v], ea * x[v] + ec * y[v] + et * z[v] + number(1)
+                explained = p * x[v] + q * y[v] + r * z[v]
+                if (p >= number(0)) & (q >= number(0)) & (r >= number(0)) & (s > number(-1e-6)) & (explained > gain[v]):
+                    a[v], c[v], t[v], e[v], gain[v] = p, q, r, abs(s), explained
+        for k in range(shares.shape[1]):
+            component, out = (a, c, t, e)[k], shares[b, k]
+            for v in range(size):
+                out[v] = component[v] / (a[v] + c[v] + t[v] + e[v])

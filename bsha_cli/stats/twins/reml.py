@@ -33,6 +33,9 @@ class _Problem(NamedTuple):
     terms: Array
     weights: Array
     work: Array
+    systems: Array  # (2, 5, 5) and
+    vectors: Array  # (4, 4) are scratch space for Newton's method, as is
+    moving: Array
     prior_mean: float
     prior_precision: float  # 0 for plain REML
     floor: float  # of x
@@ -44,16 +47,15 @@ def _problem(shapes: Shapes, prior_mean: float = 0.0, prior_precision: float = 0
     side = max(int(shapes.sizes[:, 0].max()), covariates + 1)
     terms = np.empty((classes, covariates + 1))
     floor, delta = (-math.inf, 2e-3) if prior_precision else (0.0, 1e-4)
-    return _Problem(shapes, terms, np.empty(classes), np.empty((side, side)), prior_mean, prior_precision, floor, delta)
+    scratch = np.empty((side, side)), np.empty((2, 5, 5)), np.empty((4, 4)), np.empty(4, np.int64)
+    return _Problem(shapes, terms, np.empty(classes), *scratch, prior_mean, prior_precision, floor, delta)
 
 
 def weights_at(shapes: Shapes, shares: Array) -> tuple[Array, Array]:
     """(G, P) entries of the inverse covariances, and (G,) log determinants, at (G, 3) `shares`."""
     problem = _problem(shapes)
     weights, log_determinants = np.empty((len(shares), len(problem.weights))), np.empty(len(shares))
-    for point, (a, c, t) in enumerate(shares):
-        log_determinants[point] = _invert(shapes, a, c, t, problem.weights, problem.work)
-        weights[point] = problem.weights
+    _invert_all(problem, np.ascontiguousarray(shares, np.float64), weights, log_determinants)
     return weights, log_determinants
 
 
@@ -99,12 +101,21 @@ def _to_box(shares: Array) -> Array:
     return np.ascontiguousarray(np.clip(np.log(left / left[:, [1, 2, 3, 3]]), 0, _TOP))
 
 
-@kernel
+@helper
 def _invert(shapes: Shapes, a: float, c: float, t: float, weights: Array, work: Array) -> float:
     """Fill `weights` by sweeping each shape's covariance; returns the log determinant of the whole sample's."""
     e, entry, log_determinant = max(1 - a - c - t, 0.0) + _LEAST_E, 0, 0.0
     for shape in range(len(shapes.sizes)):
         size, determinant = shapes.sizes[shape, 0], 1.0
+        if size <= 2:  # most families, and worth a closed form
+            own = a + c + t + e
+            shared = a * shapes.kinship[entry + 1] + c + t * shapes.twins[entry + 1] if size == 2 else 0.0
+            determinant = (own - shared) * (own + shared)
+            weights[shapes.entry_class[entry + size - 1]] = -shared / determinant
+            weights[shapes.entry_class[entry]] = own / determinant
+            log_determinant += shapes.sizes[shape, 1] * (math.log(determinant) if size == 2 else math.log(own))
+            entry += size * size
+            continue
         for i in range(size):
             for j in range(size):
                 place = entry + i * size + j
@@ -199,12 +210,12 @@ def _nudged(problem: _Problem, x: Array, i: int, j: int, step: float) -> float:
 
 
 @helper
-def _newton_step(system: Array, size: int, step: Array) -> float:
+def _newton_step(system: Array, size: int, damped: Array, step: Array) -> float:
     """Solve for `step`, damping the curvature until it is positive; returns gradient · step.
 
     `system` has minus the Hessian in its lower triangle, and the gradient as its row `size`.
     """
-    damped, damping = np.empty((5, 5)), 0.0
+    damping = 0.0
     for _ in range(40):
         for i in range(size + 1):
             for j in range(i + 1):
@@ -225,7 +236,7 @@ def _newton_step(system: Array, size: int, step: Array) -> float:
 @helper
 def _differences(problem: _Problem, x: Array, free: Array, value: float, moving: Array, system: Array) -> int:
     """Fill `system` for the coordinates that are not pressed against a bound; lists them, and returns how many."""
-    slope, ahead, size = np.empty(4), np.empty(4), 0
+    slope, ahead, size = problem.vectors[0], problem.vectors[1], 0
     for k in free:
         up, down = _nudged(problem, x, k, k, problem.delta), _nudged(problem, x, k, k, -problem.delta)
         if (x[k] <= problem.floor and up <= down) or (x[k] >= _TOP and up >= down):
@@ -245,7 +256,7 @@ def _differences(problem: _Problem, x: Array, free: Array, value: float, moving:
 @helper
 def _advance(problem: _Problem, x: Array, moving: Array, step: Array, value: float) -> float:
     """Move `x` along `step`, halved until it beats `value`; returns the new value."""
-    start, length = np.empty(4), 1.0
+    start, length = problem.vectors[2], 1.0
     for j in range(len(moving)):
         start[j], length = x[moving[j]], min(length, 2 / abs(step[j]))
     for _ in range(30):
@@ -259,20 +270,20 @@ def _advance(problem: _Problem, x: Array, moving: Array, step: Array, value: flo
 
 
 @helper
-def _climb(problem: _Problem, x: Array, free: Array, tolerance: float) -> bool:
-    """Projected Newton steps by central differences. Moves `x`, and says whether it converged."""
-    system, step, moving = np.empty((5, 5)), np.empty(4), np.empty(4, np.int64)
+def _climb(problem: _Problem, x: Array, free: Array, tolerance: float) -> tuple[float, bool]:
+    """Projected Newton steps by central differences. Moves `x`; returns the peak, and whether it converged."""
+    system, step, moving = problem.systems[0], problem.vectors[3], problem.moving
     value = _objective(problem, x)
     for _ in range(200):
         size = _differences(problem, x, free, value, moving, system)
-        rise = _newton_step(system, size, step)
+        rise = _newton_step(system, size, problem.systems[1], step)
         if rise < tolerance:
-            return True
+            return value + rise / 2, True
         higher = _advance(problem, x, moving[:size], step, value)
         if higher == value:
-            return rise < 1e-5  # so small a rise is lost in rounding
+            return value, rise < 1e-5  # so small a rise is lost in rounding
         value = higher
-    return False
+    return value, False
 
 
 @helper
@@ -280,6 +291,13 @@ def _take_up(problem: _Problem, terms: Array) -> None:
     for p in range(terms.shape[0]):
         for j in range(terms.shape[1]):
             problem.terms[p, j] = terms[p, j]
+
+
+@kernel
+def _invert_all(problem: _Problem, shares: Array, weights: Array, log_determinants: Array) -> None:
+    for g in range(len(shares)):
+        a, c, t = shares[g, 0], shares[g, 1], shares[g, 2]
+        log_determinants[g] = _invert(problem.shapes, a, c, t, weights[g], problem.work)
 
 
 @kernel
@@ -293,10 +311,11 @@ def _evaluate_all(problem: _Problem, terms: Array, shares: Array, out: Array) ->
 def _maximise_all(problem: _Problem, terms: Array, x: Array, free: Array, found: Array, loglik: Array) -> None:
     for v in range(len(terms)):
         _take_up(problem, terms[v])
-        converged = _climb(problem, x[v], free, np.float64(1e-10))
+        _, converged = _climb(problem, x[v], free, np.float64(1e-9))
         a, c, t, variance = _shares(problem, x[v])
         found[v, 0], found[v, 1], found[v, 2], found[v, 3] = a, c, t, max(1 - a - c - t, 0.0)
-        loglik[v] = _loglik(problem, a, c, t, variance) if converged else math.nan
+        # Where twins' values are identical the likelihood has no peak, and rises all the way to E = 0.
+        loglik[v] = _loglik(problem, a, c, t, variance) if converged or found[v, 3] < 1e-5 else math.nan
 
 
 @kernel
@@ -314,8 +333,7 @@ def _intervals(problem: _Problem, terms: Array, best: Array, others: Array, se: 
                 x[k] = best[v, k]
             for _ in range(40):
                 x[0] = min(-math.log(1 - h), _TOP)
-                _climb(problem, x, others, np.float64(1e-4))
-                fall = math.sqrt(max(peak - _objective(problem, x), 0.0))
+                fall = math.sqrt(max(peak - _climb(problem, x, others, np.float64(1e-3))[0], 0.0))
                 inner, outer = (h, outer) if fall < target else (inner, h)
                 if abs(fall - target) < 1e-3 or abs(inner - end) < 1e-4 or abs(inner - outer) < 1e-5:
                     break
@@ -324,4 +342,6 @@ def _intervals(problem: _Problem, terms: Array, best: Array, others: Array, se: 
                 last, last_fall = h, fall
                 between = min(inner, outer) < following < max(inner, outer)
                 h = following if between else (inner + min(max(outer, 0.0), 1.0)) / 2
+                if between and abs(fall - target) < 0.006:  # so near that this last step needs no check
+                    break
             ends[v, side] = side if abs(inner - end) < 1e-4 else h

@@ -129,7 +129,7 @@ class TwinStudy:
         return self._maps(2, self.falconer).T
 
     def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
-        """A wild bootstrap by families."""
+        """A wild bootstrap by families, widened a little for what the fitted correlations absorb."""
         family = self.pedigree.family_number
         signs = np.array([rng.choice([-1, 1], family.max() + 1)[family] for rng in generators], np.float32)
 
@@ -137,7 +137,12 @@ class TwinStudy:
             noise = np.zeros((len(signs), residuals.shape[1]))
             for weight, first, cross, squares in self._kinds(residuals):
                 misfit = signs[:, first] @ (cross - intraclass(cross, squares) * squares)
-                noise += weight * misfit / np.maximum(squares.sum(axis=0), 1e-30)
+                noise += (
+                    weight
+                    * np.sqrt(len(first) / max(len(first) - 3, 1))
+                    * misfit
+                    / np.maximum(squares.sum(axis=0), 1e-30)
+                )
             return noise
 
         return self._maps(len(signs), compute)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.parallel import imap, pmap
-from bsha_cli.stats.study import BLOCK, Shuffles, fill_by_blocks
+from bsha_cli.stats.study import BLOCK, Shuffles
 from bsha_cli.stats.twins.nnls import A
 from bsha_cli.stats.twins.study import TwinStudy
 
@@ -16,7 +16,6 @@ NAMES = (
     *("mean_h2", "variance_weighted_mean_h2", "median_h2", "upper_quartile_h2"),
     *("mean_above_median_h2", "mean_above_upper_quartile_h2", "aggregate_heritability"),
 )
-_PIECE = 8192  # voxels whose temporaries fit the cache
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class ImageSummaries:
     def pair_correlations(self) -> Array:
         """The correlation of each pair's whole residual images."""
         pairs = self.study.pedigree.pairs
-        scale = np.sqrt(self.variances / self.variances.mean())
+        scale = np.sqrt(self._relative_variances, dtype=np.float64)
 
         def sums(block: slice) -> Array:
             image = self.study.residuals(block) * scale[block]
@@ -39,6 +38,10 @@ class ImageSummaries:
 
         a, b, aa, bb, ab = reduce(np.add, imap(sums, blocks(len(scale), BLOCK))) / len(scale)
         return (ab - a * b) / np.sqrt(np.maximum((aa - a * a) * (bb - b * b), 1e-300))
+
+    @cached_property
+    def _relative_variances(self) -> Array:
+        return (self.variances / self.variances.mean()).astype(np.float32)
 
     def shuffled(self, shuffles: Shuffles) -> Array:
         """(shuffles, NAMES), with the MZ and DZ labels shuffled."""
@@ -72,38 +75,31 @@ class ImageSummaries:
     def _summarise(self, member: Array, people: Array, mz: Array, dz: Array) -> Array:
         """For B versions of the study, in which pairs count (B, classes, pairs) times and people (B, N)."""
         study, pairs = self.study, self.study.pedigree.pairs
-        versions, classes, _ = member.shape
-        weights = member.reshape(versions * classes, -1).astype(np.float32)
+        solver = study.classes.solver(member, people.sum(axis=1, dtype=float), study.free)
         per_freedom = people / (people.sum(axis=1, keepdims=True) - study.design.shape[1])
+        h2 = np.empty((len(people), study.n_voxels), np.float32)
 
-        def compute(block: slice) -> Array:
+        def fit(block: slice) -> Array:
+            """Fills in `h2`, and returns the sums of the genetic variance and of the whole."""
             residuals = study.residuals(block).astype(np.float32, copy=False)
+            variance = per_freedom @ np.square(residuals)
             differences = np.square(residuals[pairs.first] - residuals[pairs.second])
-            return np.vstack([weights @ differences, per_freedom @ np.square(residuals)]).T
+            h2[:, block] = own = solver.shares(differences, variance, components=1)[:, A]
+            return np.array([each @ self._relative_variances[block] for each in (own * variance, variance)], float)
 
-        sums = np.empty((versions * (classes + 1), study.n_voxels), np.float32)
-        fill_by_blocks(sums.T, compute)
-
-        def summarise(version: int) -> list[float]:
-            own, variance = (
-                sums[version * classes : (version + 1) * classes],
-                sums[versions * classes + version],
-            )
-            counts, size = member[version].sum(axis=1), int(people[version].sum())
-            solver = study.classes.solver(counts, size, study.free)
-            h2 = np.concatenate([solver.shares(own[:, p], variance[p])[A] for p in blocks(len(variance), _PIECE)])
-            return _describe(h2, variance * self.variances)
-
+        genetic, whole = reduce(np.add, imap(fit, blocks(study.n_voxels, 2 * BLOCK)))
+        mean, *rest = np.transpose(pmap(_describe, h2))
         r = self.pair_correlations
         aggregate = mz @ r / mz.sum(axis=1) - dz @ r / dz.sum(axis=1)
-        return np.column_stack([pmap(summarise, range(versions)), aggregate])
+        return np.column_stack([mean, genetic / whole, *rest, aggregate])
 
 
-def _describe(h2: Array, variances: Array) -> list[float]:
+def _describe(h2: Array) -> list[float]:
+    """The mean, the median, the upper quartile, and the means above those two."""
     ordered = np.sort(h2)
     places = np.clip(np.array([0.5, 0.75]) * len(h2) - 0.5, 0, len(h2) - 1)  # MATLAB's quantiles, as APACE's
     below, part = places.astype(int), places % 1
     cuts = ordered[below] + part * (ordered[np.minimum(below + 1, len(h2) - 1)] - ordered[below])
     tops = [ordered[np.searchsorted(ordered, np.float32(cut), "right") :] for cut in cuts]
     above = [top.mean() if len(top) else cut for top, cut in zip(tops, cuts, strict=True)]
-    return [h2.mean(), h2 @ variances / variances.sum(), *cuts, *above]
+    return [h2.mean(), *cuts, *above]

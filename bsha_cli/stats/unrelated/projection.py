@@ -9,6 +9,7 @@ from bsha_cli.parallel import wide_blas
 # From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
 LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
 _MOST_ANCESTRY_COMPONENTS = 40
+_FEWEST_TO_HIDE, _DIAGONAL_SHARE = 200, 0.05
 _LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones would
 
 
@@ -44,3 +45,13 @@ def ancestry_components(eigenvalues: Array) -> int:
             break
         count += 1
     return count
+
+
+def hides_individuals(eigenvalues: Array, basis: Array) -> bool:
+    """Whether rotated values mix enough people to be exchangeable, however heavy the images' tails.
+
+    They do not in a small sample, or where much of the spectrum's spread comes from the GRM's diagonal.
+    """
+    spread = (eigenvalues - eigenvalues.mean()).astype(basis.dtype)
+    diagonal = np.einsum("nm,nm,m->n", basis, basis, spread)
+    return len(basis) >= _FEWEST_TO_HIDE and bool(diagonal @ diagonal < _DIAGONAL_SHARE * (spread @ spread))

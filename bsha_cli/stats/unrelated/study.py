@@ -18,7 +18,7 @@ from bsha_cli.stats.unrelated import reml
 class UnrelatedStudy:
     """Rotated `values` (V, m), scaled to a mean square of 1, and their sorted `eigenvalues` (m,).
 
-    `basis` (N, m) is given where relatives were kept, and makes permutations shuffle people. `held_out`
+    `basis` (N, m) is given where permutations must shuffle people. `held_out`
     lists columns that are ignored. They get zero weight, which costs less than copying the rest.
     """
 
