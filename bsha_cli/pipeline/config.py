@@ -76,7 +76,7 @@ class Section:
         for key in inputs.keys() & table.keys():
             given = table[key] if isinstance(table[key], list) else [table[key]]
             if all(isinstance(each, str) for each in given) and (len(given) == 1 or inputs[key].multiple):
-                resolved = [_resolve(each, inputs[key], path.parent) for each in given]
+                resolved = [_resolve(each, inputs[key], path) for each in given]
                 paths[inputs[key].name] = resolved if inputs[key].multiple else resolved[0]
             else:
                 complaints.append(f"{where}: {key} takes a path in quotes.")
@@ -98,5 +98,13 @@ class Section:
         return list(dict.fromkeys(self.command.settings(**(values | each)) for each in combinations))
 
 
-def _resolve(text: str, each: Input, folder: Path) -> Path:
-    return Path(text) if text.lower() in each.words else folder / Path(text).expanduser()
+def _resolve(text: str, each: Input, config: Path) -> Path:
+    return Path(text) if text.lower() in each.words else beside(config, text)
+
+
+def beside(config: Path, text: str) -> Path:
+    """A path as the config at `config` gives it."""
+    path = Path(text).expanduser()
+    if path.parts[:1] == ("..",):
+        return config.parent.resolve().parent.joinpath(*path.parts[1:])
+    return config.parent / path

@@ -8,7 +8,7 @@ from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import BshaError, UsageError
 from bsha_cli.formats.store import KINDS
 from bsha_cli.options import Settings
-from bsha_cli.pipeline.config import Section, read_toml, table_of, unknown_tables
+from bsha_cli.pipeline.config import Section, beside, read_toml, table_of, unknown_tables
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.settings import Runtime
 from bsha_cli.steps.sensitivity import PRIORS
@@ -30,7 +30,7 @@ class Plan:
     def __post_init__(self) -> None:
         self.config = read_toml(self.path)
         self.problems += map(UsageError, unknown_tables(self.config, self.path))
-        self.folder = self.path.parent / Path(str(self.config.get("output", "results"))).expanduser()
+        self.folder = beside(self.path, str(self.config.get("output", "results")))
         if "simulate" in self.config:
             self._add("simulate", "study")
         relations = self._add_relations()

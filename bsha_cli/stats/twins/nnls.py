@@ -47,7 +47,7 @@ class PairClasses:
         inverses = np.zeros((len(member), len(models), 4, 4))
         for number, model in enumerate(models):
             normal = self.rows[:, model].T * weights[:, None] @ self.rows[:, model]
-            inverses[:, number, *np.ix_(model, model)] = np.linalg.pinv(normal, 1e-13)
+            inverses[:, number, np.array(model)[:, None], model] = np.linalg.pinv(normal, 1e-13)
         contrasts = (self.rows[:-1] - self.rows[-1]).T[:E] @ member
         return Solver(contrasts.astype(np.float32), 2 * contrasts.sum(axis=2), inverses)
 
