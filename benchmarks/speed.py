@@ -38,7 +38,7 @@ def forget_eigenvectors(command, folder):
 
 
 def in_python(command, folder):
-    """The seconds of the same call to `bsha_cli.api`, in a process that has already imported it."""
+    """The seconds of the function behind a command, in a process that has already imported and run it."""
     forget_eigenvectors(command, folder)
     with contextlib.chdir(folder):
         start = time.perf_counter()

@@ -107,7 +107,7 @@ def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], 
     if after:
         arrays = dict.fromkeys(job.job_id.split("_")[0] for job in after)
         extra = {"dependency": "afterok:" + ":".join(arrays), "kill_on_invalid_dep": "yes"}
-    executor = submitit.SlurmExecutor(logs, max_num_timeout=3)
+    executor = submitit.SlurmExecutor(logs)
     named = {name: value for name in ("partition", "account", "qos") if (value := getattr(wanted, name))}
     executor.update_parameters(
         job_name=f"bsha-{tasks[0].command}",

@@ -41,16 +41,18 @@ def _panels(count: int, height: float = 2.7) -> tuple[Figure, list[Axes]]:
 
 
 def side_by_side(views: Sequence[View], rows: dict[str, Array], label: str, top: float) -> bytes:
-    """A row of views for each named map, which is NaN where nothing is to be shown."""
+    """A row of views for each named map, which is grey where it is NaN or 0."""
     tallest = max(view.voxel.shape[0] * view.aspect / view.voxel.shape[1] for view in views)
     width = min(8.0 / len(views), 2.4)
     size = (width * len(views) + 1.4, max(0.4 + len(rows) * width * min(tallest, 1.5), 1.8))
     figure = Figure(size, layout="compressed")
     axes = figure.subplots(len(rows), len(views), squeeze=False)
     for panels, (name, values) in zip(axes, rows.items(), strict=True):
-        colours = np.where(np.isnan(values)[:, None], GROUND, COLOURS(np.nan_to_num(values) / top)[:, :3])
+        shown = np.append(values > 0, False)
+        colours = np.where(shown[:, None], COLOURS(np.append(np.nan_to_num(values), 0) / top)[:, :3], GROUND)
         for panel, view in zip(panels, views, strict=True):
-            picture = np.where(view.voxel[..., None] >= 0, colours[view.voxel] * view.light[..., None], 1)
+            light = np.where(shown[view.voxel] & view.flat, 1, view.light)
+            picture = np.where(view.voxel[..., None] >= 0, colours[view.voxel] * light[..., None], 1)
             panel.imshow(picture, interpolation="nearest", aspect=view.aspect)
             panel.set(xticks=[], yticks=[], frame_on=False)
         panels[0].set_ylabel(name, fontsize=11)

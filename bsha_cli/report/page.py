@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from markupsafe import Markup, escape
 
 from bsha_cli.arrays import Array
 from bsha_cli.errors import number_of
@@ -68,10 +70,18 @@ def render(results: Sequence[Result], fingerprint: str) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
-        png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(), cell=_cell, number_of=number_of
+        png=lambda data: "data:image/png;base64," + base64.b64encode(data).decode(),
+        cell=_cell,
+        number_of=number_of,
+        prose=_prose,
     )
     studies = [StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()]
     return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint)
+
+
+def _prose(text: str) -> Markup:
+    """A message, escaped, with its `commands` and --flags set as code."""
+    return Markup(re.sub(r"`([^`]+)`|(--[a-z][\w-]+)", r"<code>\1\2</code>", str(escape(text))))
 
 
 def _cell(value: Any, column: str = "") -> str:
@@ -176,14 +186,8 @@ class StudySection:
         for name in sorted(self.mapped, key=lambda name: name != self.lead):
             result = self.mapped[name]
             selected = self._aligned(result, result.selected) > 0
-            titles = {
-                "h2": "h²",
-                "c2": "c²",
-                "pip": "probability",
-                "logp_tfce": "−log₁₀ TFCE p",
-                "logp_fdr": "−log₁₀ FDR p",
-            }
-            titles |= {"h2_lower": "95% from", "h2_upper": "95% to"}
+            titles = {"h2": "h²", "h2_lower": "95% interval", "h2_upper": "to", "c2": "c²", "pip": "probability"}
+            titles |= {"logp_tfce": "−log₁₀ TFCE p", "logp_fdr": "−log₁₀ FDR p"}
             for key in (key for key in titles if key in result.maps):
                 top = float(np.clip(np.ceil(result.maps[key].max()), 2, 20)) if "logp" in key else 1.0
                 values, shown = self._aligned(result, result.maps[key]), None if "h2_" in key else selected
@@ -192,7 +196,8 @@ class StudySection:
         strength = self._aligned(lead, lead.selected * lead.maps.get("h2", 1))
         centre = np.linalg.norm(self.space.coordinates - self.space.coordinates.mean(axis=0), axis=1)
         start = int(np.nanargmax(strength) if lead.selected.any() else centre.argmin())
-        return viewer.viewer_data(self.space, self._geometry, layers, start) | {"masked": bool(lead.selected.any())}
+        masked = bool(lead.selected.any()) and lead.summary["method"] != "smooth"
+        return viewer.viewer_data(self.space, self._geometry, layers, start) | {"masked": masked}
 
     def regions(self) -> Tree:
         """The paper's Table 2: the regions in which some method selects something."""

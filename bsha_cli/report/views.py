@@ -9,7 +9,7 @@ from bsha_cli.arrays import Array
 from bsha_cli.formats.grids import CiftiGrid, SurfaceGrid, VolumeGrid
 from bsha_cli.formats.space import Space
 
-_PIXELS = 240
+_PIXELS = 204
 # Towards the viewer, and up.
 _SIDES = {
     "from the left": ((-1, 0, 0), (0, 0, 1)),
@@ -20,12 +20,16 @@ _SIDES = {
 
 @dataclass(frozen=True)
 class View:
-    """`voxel` (rows, columns) is -1 for the background, `light` shades it, and `aspect` is a pixel's."""
+    """`voxel` (rows, columns) is -1 for the background, and `aspect` is a pixel's.
+
+    `light` shades a surface. In a `flat` slice it marks regions, and only on grey, lest it pass for data.
+    """
 
     title: str
     voxel: Array
     light: Array
     aspect: float = 1.0
+    flat: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,9 @@ class Lattice:
         for k in sorted(chosen):
             voxel = self.voxel[:, ::-1, k].T
             z = space.coordinates[voxel[voxel >= 0], 2].mean()
-            views.append(View(f"z = {z:.0f}", voxel, region_light(space)[voxel], self.spacing[1] / self.spacing[0]))
+            views.append(
+                View(f"z = {z:.0f}", voxel, region_light(space)[voxel], self.spacing[1] / self.spacing[0], flat=True)
+            )
         return views
 
 
@@ -77,24 +83,28 @@ def surface_views(space: Space) -> list[View]:
     grid = space.grid
     if isinstance(grid, CiftiGrid):
         part = np.where(grid.vertex[space.places] >= 0, grid.structure[space.places], len(grid.structures))
-        names = [name.removeprefix("CIFTI_STRUCTURE_").replace("_", " ").capitalize() for name in grid.structures]
+        names = [" ".join(name.split("_")[:1:-1]).capitalize() for name in grid.structures]
     else:
         assert isinstance(grid, SurfaceGrid)
         part = (space.places >= grid.sizes[0]).astype(int)
         names = [{"L": "Left", "R": "Right", "": "Surface"}[side] for side in grid.sides]
+    scale = _PIXELS / max(1e-6, *(np.ptp(space.coordinates[part == each], axis=0).max() for each in np.unique(part)))
     views = []
     for number in np.unique(part):
-        sides = list(_SIDES)[2:] if number == len(names) else list(_SIDES)[: 2 if len(names) > 1 else 3]
-        views += [_render(space, part == number, f"{[*names, 'Subcortex'][number]}, {side}", side) for side in sides]
+        name = [*names, "Subcortex"][number]
+        for side in list(_SIDES)[2:] if number == len(names) else list(_SIDES)[: 2 if len(names) > 1 else 3]:
+            hemisphere = name.split()[0].lower()
+            aspect = "lateral" if side.endswith(hemisphere) else "medial"
+            title = aspect if hemisphere in ("left", "right") and side != "from above" else side
+            views.append(_render(space, part == number, f"{name}, {title}", side, scale))
     return views
 
 
-def _render(space: Space, members: Array, title: str, side: str) -> View:
+def _render(space: Space, members: Array, title: str, side: str, scale: float) -> View:
     """Draw each vertex as a small dome, and keep the nearest at each pixel."""
     towards, up = np.array(_SIDES[side], float)
     voxels = np.flatnonzero(members)
     points = space.coordinates[voxels] @ np.column_stack([-up, np.cross(up, towards), towards])
-    scale = _PIXELS / max(np.ptp(points[:, :2], axis=0).max(), 1e-6)
     ends = space.coordinates[space.edges[members[space.edges[:, 0]]]]
     edge = np.quantile(np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1), 0.9) if len(ends) else 0
     radius = int(np.clip(np.ceil(0.75 * edge * scale), 1, 14))

@@ -126,9 +126,11 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
         maps["logp"] = logp_of_lrt(maps["lrt"])
     maps["logp_fdr"] = logp_fdr(maps["logp"])
     selected, mean = maps["logp_fdr"] >= SIGNIFICANT, float(maps["h2"].mean())
-    finding = (
-        f"{NAMES[settings.method]} gives a mean h² of {mean:.2f}, and {counted(selected, space)} pass an FDR of 5%."
-    )
+    finding = f"{NAMES[settings.method]} finds {counted(selected, space)} heritable at an FDR of 5%"
+    # Clipping at 0 makes the mean of unpooled estimates positive where nothing is heritable.
+    if settings.method == "smooth" or len(space) == 1:
+        finding += f"; h² {'is' if len(space) == 1 else 'averages'} {mean:.2f}"
+    finding += "."
     job.summary.update(method=settings.method, selection="FDR of 5%", mean_h2=mean, finding=finding)
     job.summary["best_fdr"] = float(10 ** -maps["logp_fdr"].max())
     write_result(job, space, maps, selected)

@@ -23,7 +23,7 @@ from bsha_cli.steps.cohort import Cohort
 from bsha_cli.steps.families import describe
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.needs import Sizes
-from bsha_cli.steps.provenance import Paths, as_paths
+from bsha_cli.steps.provenance import Paths, as_paths, digest
 from bsha_cli.steps.rotation import rotate
 
 _ROWS_IN_CHUNK = 64
@@ -125,12 +125,14 @@ def _residuals(
     mine = job.runtime.my_range(values.shape[1])
     everyone = np.array_equal(cohort.trait_rows, np.arange(values.shape[0]))
 
+    signs = "" if basis is None else digest(basis[0])  # a rerun elsewhere may find other eigenvectors
+
     def compute(block: slice) -> Residuals:
         def fresh() -> store.Tree:
             read = values[:, block]
             return vars(residualise(read if everyone else read[cohort.trait_rows], design, basis, rank_normalize))
 
-        return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}", fresh))
+        return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signs}", fresh))
 
     pieces = blocks(mine.stop, width, mine.start) or [slice(0, 0)]
     return track(imap(compute, pieces), "Projecting", len(pieces))
@@ -199,10 +201,9 @@ def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None, unit:
 
 
 def detection_limit(summary: store.Tree) -> str:
-    def shown(h2: float) -> str:
-        return f"{h2:.2g}" if h2 <= 1 else f"{h2:.2g} (more than h² can be)"
-
-    text = f"The smallest h² detectable with 80% power is {shown(summary['detectable_h2'])} in one chosen test"
-    if summary["detectable_h2_corrected"] == summary["detectable_h2"]:
-        return text + "."
-    return f"{text}, and {shown(summary['detectable_h2_corrected'])} corrected for all; a wide patch can be fainter."
+    alone, corrected = summary["detectable_h2"], summary["detectable_h2_corrected"]
+    text = f"The smallest h² detectable with 80% power is {alone:.2g}"
+    if corrected > alone:
+        text += f" in one chosen test, and {corrected:.2g} once corrected for all"
+    beyond = " As h² cannot pass 1, only a wide patch could be found." * (corrected > max(alone, 1))
+    return f"{text}.{beyond}"

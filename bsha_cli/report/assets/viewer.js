@@ -68,9 +68,9 @@ function paint(view, layer, masked, data) {
     for (let column = 0; column < width; column++) {
       const v = view.voxel(column, row);
       if (v < 0) continue;
-      const hidden = layer.values[v] > STEPS || (masked && !layer.selected[v]);
+      const hidden = !layer.values[v] || layer.values[v] > STEPS || (masked && !layer.selected[v]);
       const colour = hidden ? Array(3).fill(data.ground) : data.colours[layer.values[v]];
-      const light = view.light(column, row, v);
+      const light = data.lattice && !hidden ? 1 : view.light(column, row, v);
       picture.data.set([...colour.map((channel) => channel * light), 255], 4 * (row * width + column));
     }
   }
@@ -101,9 +101,10 @@ function readOut(box, data, state) {
     if (layer.values[v] > STEPS) continue;
     if (!lines.has(layer.method)) lines.set(layer.method, [layer.selected[v] ? "selected" : "not selected"]);
     const capped = layer.top > 1 && layer.values[v] === STEPS ? "≥ " : "";
-    lines.get(layer.method).push(`${layer.name} ${capped}${((layer.values[v] / STEPS) * layer.top).toFixed(layer.top > 1 ? 1 : 2)}`);
+    const value = ((layer.values[v] / STEPS) * layer.top).toFixed(layer.top > 1 ? 1 : 2);
+    lines.get(layer.method).push(`${layer.name} ${capped}${value}`);
   }
-  for (const [method, parts] of lines) add(box, "div", `${method}: ${parts.join(", ")}`);
+  for (const [method, parts] of lines) add(box, "div", `${method}: ${parts.join(", ").replace(", to ", " to ")}`);
 }
 
 async function start(root) {
