@@ -1,10 +1,12 @@
 """PLINK filesets (.bed and .pgen), read in blocks."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pgenlib
@@ -79,7 +81,8 @@ class Fileset:
     def open(self, reader: str, alleles: Array) -> Iterator[ReadBlock]:
         """A function that reads blocks of variants. `alleles` is that of `variants`."""
         if reader == "pandas-plink":
-            yield _pandas_plink_reader(self)
+            with TemporaryDirectory() as folder:
+                yield _pandas_plink_reader(self, len(alleles), Path(folder))
             return
         people = len(self.people)
         offsets = np.append(0, np.cumsum(alleles)).astype(np.uintp) if alleles.max() > 2 else None
@@ -131,15 +134,19 @@ def _read_variants(path: Path) -> Variants:
     )
 
 
-def _pandas_plink_reader(fileset: Fileset) -> ReadBlock:
+def _pandas_plink_reader(fileset: Fileset, variants: int, folder: Path) -> ReadBlock:
     if fileset.format != "bed":
         raise InputError("pandas-plink reads only .bed files. Leave out --reader to read .pgen.")
     try:
         from pandas_plink import read_plink
     except ImportError:
         raise InputError("--reader pandas-plink needs an extra: pip install '.[pandas-plink]'.") from None
-    variants, _, dosages = read_plink(str(fileset.prefix), verbose=False)
-    assert len(variants) == dosages.shape[0]
+    # It fails on IDs such as NA, and we have read the lists already, so it gets numbered stand-ins.
+    stand_in = Fileset(folder / "numbered", "bed")
+    stand_in.files[0].symlink_to(fileset.files[0].absolute())
+    _write_lists(stand_in, [f"p{number}" for number in range(len(fileset.people))], variants)
+    with warnings.catch_warnings(action="ignore"):
+        dosages = read_plink(str(stand_in.prefix), verbose=False)[2]
     return lambda numbers: np.nan_to_num(dosages[numbers].compute(), nan=MISSING_CALL).astype(np.int8, order="C")
 
 
@@ -170,16 +177,21 @@ def read_blocks(
 
 def write_bed(prefix: Path, ids: Sequence[str], calls: Iterable[Array]) -> None:
     """Write blocks of (variants, people) allele counts as a fileset, spread over the autosomes."""
-    bed, bim, fam = Fileset(prefix, "bed").files
+    fileset = Fileset(prefix, "bed")
     codes = np.ones(256, np.uint8)
     codes[:3] = 3, 2, 0
     variants = 0
-    with bed.open("wb") as file:
+    with fileset.files[0].open("wb") as file:
         file.write(b"\x6c\x1b\x01")
         for block in calls:
             bits = np.pad(codes[block.view(np.uint8)], ((0, 0), (0, -len(ids) % 4)))
             file.write((bits[:, ::4] | bits[:, 1::4] << 2 | bits[:, 2::4] << 4 | bits[:, 3::4] << 6).tobytes())
             variants += len(block)
+    _write_lists(fileset, ids, variants)
+
+
+def _write_lists(fileset: Fileset, ids: Sequence[str], variants: int) -> None:
+    _, bim, fam = fileset.files
     bim.write_text(
         "".join(f"{1 + 22 * n // variants}\tsnp{n + 1}\t0\t{100 * (n + 1)}\tA\tG\n" for n in range(variants))
     )

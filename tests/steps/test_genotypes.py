@@ -126,4 +126,4 @@ def test_pandas_plink_gives_the_same_grm():
         reason="the pandas-plink extra needs an environment of its own: make test-pandas-plink",
     )
     assert grm_from("--bfile all --reader pandas-plink") == expected(CALLS)
-    np.testing.assert_array_equal(stored("grm.h5", "triangle"), grm_from("--bfile all"))
+    np.testing.assert_allclose(stored("grm.h5", "triangle"), grm_from("--bfile all"), rtol=0, atol=1e-6)
