@@ -126,7 +126,7 @@ def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Arra
     people = source.summary["n_samples"]
     spare = job.spare_memory(Sizes(people)) / 2
     size = int(np.clip(spare / (12 * people * thread_count()), 256, _MOST_SNPS_IN_BLOCK))
-    size = min(size, -(-snps // thread_count()))
+    size = min(size, -(-snps // 8))  # not by the threads, so that they do not change the rounding
     # Powers of two, so that a rerun with a little more or less memory still finds its checkpoints.
     count = 2 ** max(0, math.ceil(math.log2(_BYTES_PER_ENTRY * max(rows.stop**2 - rows.start**2, 1) / max(spare, 2e7))))
     bands = [band for band in equal_bands(people, count, rows) if band]

@@ -27,6 +27,7 @@ from bsha_cli.steps.provenance import Paths, as_paths, digest
 from bsha_cli.steps.rotation import rotate
 
 _ROWS_IN_CHUNK = 64
+_WIDTH = 1024
 
 
 def project(
@@ -121,8 +122,9 @@ def _residuals(
     """This part's voxels, block by block."""
     values = traits.rows("values")
     spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=basis is None))
-    width = 1024 if spare > 40 * 1024 * values.shape[0] * thread_count() else 128
-    mine = job.runtime.my_range(values.shape[1])
+    width = _WIDTH if spare > 40 * _WIDTH * values.shape[0] * thread_count() else 128
+    mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
+    start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
     everyone = np.array_equal(cohort.trait_rows, np.arange(values.shape[0]))
 
     signs = "" if basis is None else digest(basis[0])  # a rerun elsewhere may find other eigenvectors
@@ -134,7 +136,7 @@ def _residuals(
 
         return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signs}", fresh))
 
-    pieces = blocks(mine.stop, width, mine.start) or [slice(0, 0)]
+    pieces = blocks(stop, width, start) or [slice(0, 0)]
     return track(imap(compute, pieces), "Projecting", len(pieces))
 
 
