@@ -35,7 +35,7 @@ class Study(Protocol):
         """The study without one fold, and the likelihood of h² on that fold given the rest."""
 
     def scores(self, shuffles: Shuffles) -> Array:
-        """(shuffles, V) score statistics for h² > 0, each about standard normal where h² = 0."""
+        """(shuffles, V) score statistics for h² > 0, each at most standard normal where h² = 0."""
 
     def moments(self) -> Array:
         """(V, k) unclipped moment estimates of h² and any other shares, which may be averaged over voxels."""

@@ -136,8 +136,17 @@ def test_only_same_sex_twin_pairs_are_shuffled():
     assert np.all(shuffled[:, pedigree.sex[labels.first] == 1].sum(axis=1) == 2)
 
 
-def test_scores_are_standard_under_shuffling(problem):
-    scores = problem[0].scores(generators(1, range(4000)))
+def test_scores_follow_the_root_of_the_likelihood_ratio():
+    pedigree, rng = twin_pedigree(150, 90), np.random.default_rng(0)
+    shares = (rng.uniform(0, 0.4, 500), rng.choice([0, 0.3], 500), 0.0)
+    study = twin_study(family_values(pedigree, np.ones(500, bool), shares, 0, rng), pedigree)
+    root = np.sqrt(study.estimate(EVERY, "reml", PRIOR)["lrt"])
+    assert np.abs(study.scores([None])[0].clip(0) - root).mean() < 0.15
+
+
+def test_scores_are_standard_under_shuffling_before_their_cap(problem):
+    labels = problem[0].labels
+    scores = labels.shuffled(generators(1, range(4000))) @ labels.score_terms(problem[0].residuals(EVERY))[0]
     assert scores.mean(axis=0) == pytest.approx(0, abs=0.06)
     assert scores.std(axis=0) == pytest.approx(1, abs=0.04)
 

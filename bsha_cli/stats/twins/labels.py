@@ -44,11 +44,23 @@ class TwinLabels:
                 row[stratum] = rng.permutation(row[stratum]) if rng else row[stratum]
         return labels
 
-    def score_terms(self, residuals: Array) -> Array:
-        """(pairs, V) terms whose sum over the MZ pairs is the score for A, of variance 1 under shuffling.
+    def scores(self, residuals: Array, labels: Array) -> Array:
+        """(shuffles, V) scores for A under `labels`, close to the signed root of the likelihood ratio.
 
-        A pair's term is the slope of its log likelihood in its correlation, at the correlation of all the
-        pairs. That is the null model's fit, and no shuffle changes it, so a shuffle costs one product.
+        C ≥ 0 caps A by the correlation of all the pairs. Scores past that cap count for less, as they do in
+        the likelihood ratio, which quiets the noise wherever twins are unalike. No shuffle changes the cap.
+        """
+        terms, r = self.score_terms(residuals)
+        z, share = labels @ terms, self.mz.mean()
+        error = 2 * (1 - r * r) / np.sqrt(len(self.mz) * share * (1 - share))
+        cap = (2 * r / (1 + share) / error).astype(np.float32)
+        return np.minimum(z, np.sqrt(cap * (2 * np.maximum(z, cap) - cap)))
+
+    def score_terms(self, residuals: Array) -> tuple[Array, Array]:
+        """(pairs, V) terms whose sum over the MZ pairs has variance 1 under shuffling; and all pairs' correlation.
+
+        A pair's term is the slope of its log likelihood in its correlation, at that of all the pairs. That is
+        the null model's fit, and no shuffle changes it, so a shuffle costs one product.
         """
         cross, squares = products(residuals, self.first, self.second)
         r = np.clip(intraclass(cross, squares), 0, 0.99)
@@ -58,4 +70,4 @@ class TwinLabels:
             terms[stratum] = centred = terms[stratum] - terms[stratum].mean(axis=0)
             size, mz = len(stratum), int(self.mz[stratum].sum())
             variance += np.einsum("pv,pv->v", centred, centred) * (mz * (size - mz) / size / max(size - 1, 1))
-        return (terms / np.sqrt(np.maximum(variance, 1e-30))).astype(np.float32, copy=False)
+        return (terms / np.sqrt(np.maximum(variance, 1e-30))).astype(np.float32, copy=False), r

@@ -111,7 +111,7 @@ class TwinStudy:
 
     def scores(self, shuffles: Shuffles) -> Array:
         labels = self.labels.shuffled(shuffles)
-        return self._maps(len(labels), lambda residuals: labels @ self.labels.score_terms(residuals))
+        return self._maps(len(labels), lambda residuals: self.labels.scores(residuals, labels))
 
     def _kinds(self, residuals: Array) -> list[tuple[float, Array, Array, Array]]:
         """For each kind of pair in h²'s contrast: its weight, its first members, and its `products`."""
