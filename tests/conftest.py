@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from bsha_cli.parallel import use_threads
 from tests.commands import bsha
 
 settings.register_profile(
@@ -46,6 +47,13 @@ def program():
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """The tests themselves run side by side. Commands still choose their own threads."""
+    with use_threads(1):
+        yield
 
 
 def simulated(factory, name, options):

@@ -27,17 +27,24 @@ def orthonormal_design(columns: Array) -> tuple[Array, list[int]]:
 
 @dataclass(frozen=True)
 class Residuals:
-    """`values` (V, m) with a mean square of 1 and their `variances`, for the voxels that were `usable`."""
+    """`values` (V, m) with a mean square of 1 and their `variances`, for the voxels that were `usable`.
+
+    `diagonal` is the part of each one's score that comes from the GRM's diagonal.
+    """
 
     usable: Array
     values: Array
     variances: Array
+    diagonal: Array
 
 
-def residualise(traits: Array, design: Array, basis: Array | None, rank_normalize: bool) -> Residuals:
+def residualise(
+    traits: Array, design: Array, basis: Array | None, rank_normalize: bool, weights: Array | None = None
+) -> Residuals:
     """Residuals of (N, V) `traits` on an orthonormal `design`, rotated by `basis` (N, m) if there is one.
 
-    A voxel is unusable if it is not finite, is constant, or is explained by the covariates.
+    A voxel is unusable if it is not finite, is constant, or is explained by the covariates. `weights` (N,) are
+    those of people's squared residuals in `diagonal`; `design` must then span all that `basis` does not.
     """
     low, high = traits.min(axis=0), traits.max(axis=0)
     usable = np.isfinite(low) & np.isfinite(high) & (low < high)
@@ -53,14 +60,16 @@ def residualise(traits: Array, design: Array, basis: Array | None, rank_normaliz
         traits /= span
     traits -= traits.mean(axis=0)
     total = np.einsum("nv,nv->v", traits, traits)
+    design = design.astype(traits.dtype)
+    traits -= design @ (design.T @ traits)
+    diagonal = np.zeros(len(total)) if weights is None else weights.astype(traits.dtype) @ np.square(traits)
     if basis is None:
-        design = design.astype(traits.dtype)
-        values, freedom = traits.T - (traits.T @ design) @ design.T, len(design) - design.shape[1]
+        values, freedom = np.ascontiguousarray(traits.T), len(design) - design.shape[1]
     else:
         values, freedom = traits.T @ basis, basis.shape[1]
     squares = np.einsum("vm,vm->v", values, values)
     if not np.all(left := squares > _NOTHING_LEFT * total):
         usable[usable] = left
-        values, squares, span = values[left], squares[left], span[left]
+        values, squares, span, diagonal = values[left], squares[left], span[left], diagonal[left]
     values /= np.sqrt(squares / freedom)[:, None]
-    return Residuals(usable, values, squares / freedom * span.astype(np.float64) ** 2)
+    return Residuals(usable, values, squares / freedom * span.astype(np.float64) ** 2, diagonal * freedom / squares)

@@ -58,12 +58,15 @@ class Projected:
     space: Space
     values: Rows
     variances: Array
+    diagonal: Array
 
     @classmethod
     def open(cls, job: Job, path: PathLike, smooth: bool = False) -> Self:
         file = job.open(path, "projected")
         job.summary.update({name: file.summary[name] for name in _INHERITED})
-        opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), file["variances"])
+        opened = cls(
+            job, file, Space.from_tree(file["space"]), file.rows("values"), file["variances"], file["diagonal"]
+        )
         job.require_room(replace(opened.sizes, smooth=smooth))
         return opened
 
@@ -85,7 +88,13 @@ class Projected:
 
     def within(self, kept: Array) -> Self:
         chosen = _Chosen(self.values, np.flatnonzero(kept))
-        return replace(self, space=self.space.subset(kept), values=chosen, variances=self.variances[kept])
+        return replace(
+            self,
+            space=self.space.subset(kept),
+            values=chosen,
+            variances=self.variances[kept],
+            diagonal=self.diagonal[kept],
+        )
 
     def study(self, shared_environment: bool = True, shuffled: bool = False) -> UnrelatedStudy | TwinStudy:
         """The study, reading its values from the file. Say `shuffled` if it is to be permuted."""
@@ -94,7 +103,7 @@ class Projected:
             eigenvalues = self.file["eigenvalues"]
             by_people = shuffled and self.shuffles_people
             basis = self.file.rows("spectrum/basis")[:, : len(eigenvalues)] if by_people else None
-            return UnrelatedStudy(self.values, eigenvalues, basis)
+            return UnrelatedStudy(self.values, eigenvalues, basis, self.diagonal)
         pedigree = Pedigree(**self.file["pedigree"])
         study = TwinStudy(self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment)
         self.require_identifiable(study, shuffled)

@@ -24,7 +24,7 @@ from bsha_cli.steps.families import describe
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.needs import Sizes
 from bsha_cli.steps.provenance import Paths, as_paths, digest
-from bsha_cli.steps.rotation import rotate
+from bsha_cli.steps.rotation import Rotation, rotate
 
 _ROWS_IN_CHUNK = 64
 _WIDTH = 1024
@@ -53,10 +53,10 @@ def project(
         tree: store.Tree
         if twins:
             cohort, tree = _prepare_families(job, related, cohort, settings)
-            basis, key = None, ""
+            rotation = None
         else:
             rotation = rotate(job, related, cohort, settings, as_paths(reuse))
-            cohort, basis, key = rotation.cohort, rotation.basis[:, rotation.kept], rotation.key
+            cohort = rotation.cohort
             tree = {
                 "design": rotation.design,
                 "eigenvalues": np.maximum(rotation.eigenvalues[rotation.kept], 0),
@@ -64,7 +64,8 @@ def project(
             tree["spectrum"] = {"eigenvalues": rotation.eigenvalues, "basis": rotation.basis}
         job.summary.update(n_samples=len(cohort), design="twins" if twins else "unrelated")
         tree |= {"people": cohort.people.tree(), "space": traits["space"]}
-        _write(job, tree, key, _residuals(job, traits, cohort, tree["design"], basis, settings.rank_normalize))
+        pieces = _residuals(job, traits, cohort, tree["design"], rotation, settings.rank_normalize)
+        _write(job, tree, rotation.key if rotation else "", pieces)
     return job.out
 
 
@@ -89,10 +90,13 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
             # Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise.
             if "spectrum" in tree and not np.array_equal(theirs := part["spectrum/basis"], tree["spectrum"]["basis"]):
                 turn = (theirs.T @ tree["spectrum"]["basis"])[: values.shape[1], : values.shape[1]]
-            yield Residuals(part["usable"], values[:0], variances)
+            yield Residuals(part["usable"], values[:0], variances, part["diagonal"])
             for block in blocks(values.shape[0], 1024):
                 yield Residuals(
-                    np.empty(0, bool), values[block] if turn is None else values[block] @ turn, variances[:0]
+                    np.empty(0, bool),
+                    values[block] if turn is None else values[block] @ turn,
+                    variances[:0],
+                    variances[:0],
                 )
 
     _write(job, tree, first.file.attrs["spectrum_key"], pieces())
@@ -117,22 +121,25 @@ def _prepare_families(
 
 
 def _residuals(
-    job: Job, traits: store.Stored, cohort: Cohort, design: Array, basis: Array | None, rank_normalize: bool
+    job: Job, traits: store.Stored, cohort: Cohort, design: Array, rotation: Rotation | None, rank_normalize: bool
 ) -> Iterator[Residuals]:
     """This part's voxels, block by block."""
     values = traits.rows("values")
-    spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=basis is None))
+    spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None))
     width = _WIDTH if spare > 40 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
     everyone = np.array_equal(cohort.trait_rows, np.arange(values.shape[0]))
 
-    signs = "" if basis is None else digest(basis[0])  # a rerun elsewhere may find other eigenvectors
+    signs = digest(rotation.basis[0]) if rotation else ""  # a rerun elsewhere may find other eigenvectors
 
     def compute(block: slice) -> Residuals:
         def fresh() -> store.Tree:
             read = values[:, block]
-            return vars(residualise(read if everyone else read[cohort.trait_rows], design, basis, rank_normalize))
+            read = read if everyone else read[cohort.trait_rows]
+            if rotation:
+                return vars(rotation.residualise(read, rank_normalize))
+            return vars(residualise(read, design, None, rank_normalize))
 
         return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signs}", fresh))
 
@@ -142,7 +149,8 @@ def _residuals(
 
 def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) -> None:
     pedigree = Pedigree(**tree["pedigree"]) if "pedigree" in tree else None
-    usable, variances, done = [], [], 0
+    by_voxel: dict[str, list[Array]] = {"usable": [], "variances": [], "diagonal": []}
+    done = 0
     sums = np.zeros((2, len(pedigree.pairs.first) if pedigree else 0))
     with job.write() as file:
         for piece in pieces:
@@ -151,12 +159,12 @@ def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) ->
                 values = store.create_matrix(file, "values", shape, piece.values.dtype, (_ROWS_IN_CHUNK, shape[1]))
             values[done : done + len(piece.values)] = piece.values
             done += len(piece.values)
-            usable.append(piece.usable)
-            variances.append(piece.variances)
+            for name, found in by_voxel.items():
+                found.append(getattr(piece, name))
             if pedigree and pedigree.pairs.siblings.any():
                 sums += pair_sums(piece.values, pedigree)
         values.resize(done, axis=0)
-        tree |= {"usable": np.concatenate(usable), "variances": np.concatenate(variances)}
+        tree |= {name: np.concatenate(found) for name, found in by_voxel.items()}
         if not job.runtime.part:
             if not done:
                 raise InputError("No voxel or trait is left: each is constant, NaN, or explained by the covariates.")

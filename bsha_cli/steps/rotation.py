@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from bsha_cli.formats.grm import square_of
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
 from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise, hides_individuals
+from bsha_cli.stats.residuals import Residuals, residualise
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise, hides_individuals
 from bsha_cli.steps.cohort import Cohort
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import digest
@@ -38,6 +40,14 @@ class Rotation:
     @property
     def kept(self) -> slice:
         return slice(0, len(self.eigenvalues) - self.pcs)
+
+    @cached_property
+    def weights(self) -> Array:
+        return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
+
+    def residualise(self, traits: Array, rank_normalize: bool) -> Residuals:
+        removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
+        return residualise(traits, removed, self.basis[:, self.kept], rank_normalize, self.weights)
 
 
 def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:
@@ -68,7 +78,7 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
     rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs)
-    exchangeable = hides_individuals(rotation.eigenvalues[rotation.kept], rotation.basis[:, rotation.kept])
+    exchangeable = hides_individuals(rotation.weights)
     job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
     return rotation
 

@@ -152,4 +152,4 @@ def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, s
     for name in ("maps/pip", "maps/h2_mean"):  # a GRM in parts rounds otherwise, which is like another seed
         assert stored("good/posterior.h5", name) == pytest.approx(stored(study / "results/posterior.h5", name), abs=0.1)
     log = re.search(r"project failed in Slurm job \S+ Its log is (\S+)\. ", done.stderr)
-    assert done.returncode == 1 and "no column 'height'" in Path(log[1]).read_text()
+    assert done.returncode == 1 and "column 'height'" in Path(log[1]).read_text()

@@ -10,7 +10,7 @@ from bsha_cli.stats.pvalues import logp_fdr, logp_of_lrt
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import orthonormal_design, residualise
 from bsha_cli.stats.unrelated import moments
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests.reference import dense
 
@@ -92,6 +92,18 @@ def test_shuffling_people_is_freedman_and_lanes_scheme(problem):
     ratio = np.sum(shuffled * (grm @ shuffled), axis=0) / np.sum(shuffled**2, axis=0)
     expected = (ratio - study.eigenvalues.mean()) * (PEOPLE - 3) * study.standard_error / 2
     assert study.scores(generators(1, range(1)))[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_test_by_eigenvalues_leaves_out_the_grms_diagonal(problem):
+    study, y, x, _ = problem
+    weights = diagonal_weights(study.eigenvalues, study.basis)
+    diagonal = residualise(y, np.linalg.qr(x)[0], study.basis, False, weights).diagonal
+    centred = study.basis * (study.eigenvalues - study.eigenvalues.mean()) @ study.basis.T
+    np.fill_diagonal(centred, 0)
+    residuals = study.values @ study.basis.T
+    expected = np.sum(residuals @ centred * residuals, axis=1) * study.standard_error / 2
+    scores = UnrelatedStudy(study.values, study.eigenvalues, diagonal=diagonal).scores([None])
+    assert scores[0] == pytest.approx(expected, abs=1e-3)
 
 
 def test_nothing_of_a_fold_reaches_its_training_study(problem):

@@ -135,11 +135,12 @@ def test_flags_beat_the_config_and_python_agrees(projected):
     assert not np.array_equal(stored("a.h5", "maps/pip"), stored("b.h5", "maps/pip"))
 
 
-def test_plain_warnings_from_the_sampler(projected):
+def test_plain_warnings_from_the_sampler(projected, monkeypatch):
     assert "ran out of its 2 components" in bsha("sample", projected, SHORT, "--components 2 --alpha-shape 50 -o a.h5")
-    assert "chains disagree" in bsha(
-        "sample", projected, "--no-screen --temper 0.01 --iterations 100 --burn-in 0 -o a.h5"
-    )
+    assert "chains disagree" not in bsha("sample", projected, "--temper 1 -o a.h5")
+    with monkeypatch.context() as patch:
+        patch.setattr("bsha_cli.steps.sample.r_hat", lambda draws: 1.5)
+        assert "chains disagree (R-hat 1.50" in bsha("sample", projected, SHORT, "-o a.h5")
     assert "invents" in bsha("sample", projected, SHORT, "--as-published -o a.h5")
     assert stored("a.h5", "maps/screen").all()
 

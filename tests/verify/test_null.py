@@ -19,7 +19,7 @@ from bsha_cli.stats.residuals import orthonormal_design, residualise
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import mesh_edges
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonalise, hides_individuals
+from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise, hides_individuals
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests import studies
 
@@ -34,15 +34,15 @@ def rotation(grm, keep_related=False):
     design, _ = orthonormal_design(np.empty((len(kept), 0)))
     eigenvalues, basis = diagonalise(grm[np.ix_(kept, kept)], design)
     bulk = len(eigenvalues) - ancestry_components(eigenvalues)
-    return kept, design, eigenvalues[:bulk].clip(0), basis[:, :bulk].astype(np.float32)
+    return kept, np.hstack([design, basis[:, bulk:]]), eigenvalues[:bulk].clip(0), basis[:, :bulk].astype(np.float32)
 
 
 def projected(images, rotated, by_people=False):
     kept, design, eigenvalues, basis = rotated
-    by_people = by_people or not hides_individuals(eigenvalues, basis)
-    return UnrelatedStudy(
-        residualise(images[kept], design, basis, False).values, eigenvalues, basis if by_people else None
-    )
+    weights = diagonal_weights(eigenvalues, basis)
+    residuals = residualise(images[kept], design, basis, False, weights)
+    by_people = by_people or not hides_individuals(weights)
+    return UnrelatedStudy(residuals.values, eigenvalues, basis if by_people else None, residuals.diagonal)
 
 
 @cache

@@ -335,13 +335,11 @@ def _intervals(problem: _Problem, terms: Array, best: Array, others: Array, se: 
                 x[0] = min(-math.log(1 - h), _TOP)
                 fall = math.sqrt(max(peak - _climb(problem, x, others, np.float64(1e-3))[0], 0.0))
                 inner, outer = (h, outer) if fall < target else (inner, h)
-                if abs(fall - target) < 1e-3 or abs(inner - end) < 1e-4 or abs(inner - outer) < 1e-5:
+                if abs(fall - target) < 3e-3 or abs(inner - end) < 1e-4 or abs(inner - outer) < 1e-5:
                     break
                 following = h + (target - fall) * (h - last) / (fall - last_fall)
                 following = min(max(following, 0.0), (9 + h) / 10)
                 last, last_fall = h, fall
                 between = min(inner, outer) < following < max(inner, outer)
                 h = following if between else (inner + min(max(outer, 0.0), 1.0)) / 2
-                if between and abs(fall - target) < 0.006:  # so near that this last step needs no check
-                    break
             ends[v, side] = side if abs(inner - end) < 1e-4 else h

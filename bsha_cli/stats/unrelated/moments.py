@@ -18,7 +18,7 @@ def megha(study: UnrelatedStudy) -> dict[str, Array]:
     """The score test against a scaled χ², and the h² whose Wald test would give the same p."""
     se, trace = study.standard_error, study.eigenvalues.sum()
     spread = 2 / se**2
-    score = trace / 2 + study.scores([None])[0].astype(np.float64) / se
+    score = trace / 2 + study.whole_score().astype(np.float64) / se
     log_p = _log_gamma_tail(trace**2 / spread / 2, np.maximum(score, 0) * trace / spread)
     return _with_interval(np.clip(-se * special.ndtri_exp(log_p), 0, 1), se, log_p)
 

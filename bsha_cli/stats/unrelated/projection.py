@@ -5,6 +5,7 @@ from scipy import linalg
 
 from bsha_cli.arrays import Array
 from bsha_cli.parallel import wide_blas
+from bsha_cli.stats.precision import unrelated_standard_error
 
 # From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
 LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
@@ -47,11 +48,15 @@ def ancestry_components(eigenvalues: Array) -> int:
     return count
 
 
-def hides_individuals(eigenvalues: Array, basis: Array) -> bool:
-    """Whether rotated values mix enough people to be exchangeable, however heavy the images' tails.
+def diagonal_weights(eigenvalues: Array, basis: Array) -> Array:
+    """The weight of each person's own squared residual in the standardised score."""
+    contrast = (eigenvalues - eigenvalues.mean()) * unrelated_standard_error(eigenvalues) / 2
+    return np.einsum("nm,nm,m->n", basis, basis, contrast.astype(basis.dtype))
 
-    They do not in a small sample, or where much of the spectrum's spread comes from the GRM's diagonal.
+
+def hides_individuals(weights: Array) -> bool:
+    """Whether rotated values mix enough people to be shuffled, given the `diagonal_weights`.
+
+    They do not in a small sample, or where much of the score's variance comes from the GRM's diagonal.
     """
-    spread = (eigenvalues - eigenvalues.mean()).astype(basis.dtype)
-    diagonal = np.einsum("nm,nm,m->n", basis, basis, spread)
-    return len(basis) >= _FEWEST_TO_HIDE and bool(diagonal @ diagonal < _DIAGONAL_SHARE * (spread @ spread))
+    return len(weights) >= _FEWEST_TO_HIDE and bool(2 * weights @ weights < _DIAGONAL_SHARE)

@@ -20,11 +20,15 @@ class UnrelatedStudy:
 
     `basis` (N, m) is given where permutations must shuffle people. `held_out`
     lists columns that are ignored. They get zero weight, which costs less than copying the rest.
+
+    `diagonal` (V,) is the part of the score that the GRM's diagonal gives. Where one person dominates a voxel it
+    is most of the score, and shuffled eigenvalues do not mimic it, so their test leaves it out.
     """
 
     values: Rows
     eigenvalues: Array
     basis: Array | None = None
+    diagonal: Array | None = None
     held_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
     @property
@@ -104,7 +108,14 @@ class UnrelatedStudy:
     def scores(self, shuffles: Shuffles) -> Array:
         if self.basis is not None and any(shuffles):
             return self._scores_of_shuffled_people(shuffles, self.basis[:, self.used])
-        return self._scores_of_shuffled_eigenvalues(shuffles)
+        scores = self._scores_of_shuffled_eigenvalues(shuffles)
+        if self.diagonal is not None and self.basis is None and not len(self.held_out):
+            scores[[rng is None for rng in shuffles]] -= self.diagonal
+        return scores
+
+    def whole_score(self) -> Array:
+        """(V,), the diagonal's part included."""
+        return self._scores_of_shuffled_eigenvalues([None])[0]
 
     def _scores_of_shuffled_eigenvalues(self, shuffles: Shuffles) -> Array:
         orders = [self._contrast if rng is None else rng.permutation(self._contrast) for rng in shuffles]
@@ -124,7 +135,7 @@ class UnrelatedStudy:
 
     def moments(self) -> Array:
         """MMHE: the line through z² against λ has slope g and intercept e, and h² = g / (g + e)."""
-        slope = self.scores([None]).T * self.standard_error
+        slope = self.whole_score()[:, None] * self.standard_error
         total = 1 + slope * np.float32(1 - self.eigenvalues[self.used].mean())
         return slope / np.maximum(total, np.float32(1e-3))
 
@@ -133,7 +144,7 @@ class UnrelatedStudy:
         signs = np.column_stack([rng.choice([-1.0, 1.0], len(self.used)) for rng in generators])
         weights = signs * (self._contrast * self.standard_error)[:, None]
         kept = self.eigenvalues[self.used]
-        slope = self.scores([None]).T * self.standard_error
+        slope = self.whole_score()[:, None] * self.standard_error
         fitted = weights.sum(axis=0) + slope * ((kept - kept.mean()) @ weights)
         return (self._relative_squares(weights) - fitted.astype(np.float32)).T
 
