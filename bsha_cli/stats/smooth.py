@@ -26,7 +26,7 @@ _NOISE_MAPS = 48
 _NOISE_SLACK = 1.05  # the bootstrap gives the variance of the noise only to a few percent
 _AGREEMENT = 1.75  # standard errors, in the adaptive rule
 # Intervals come from the narrowest width that cuts the standard error to this share of a lone voxel's.
-_NARROW = 0.38
+_NARROW = 0.3
 # Within so many voxels of detail that stands out by so many standard errors, they also hold the voxel's own.
 _DETAIL_REACH, _DETAIL_Z = 2, 2.9
 

@@ -14,6 +14,7 @@ from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.compare import Verdict, fit_all, score_fold
 from bsha_cli.stats.smooth import Pooling
+from bsha_cli.stats.twins.study import TwinStudy
 from bsha_cli.stats.unrelated import moments
 from tests.studies import SHORT, rmse, sampled, twin_study, unrelated_study
 
@@ -71,10 +72,22 @@ def test_weak_heritability_is_not_inflated(h2, fwhm, se):
     assert np.mean(means) == pytest.approx(h2, abs=0.1)
 
 
+def estimates(study, truth):
+    maps = {"smooth": Pooling.of(study, truth.anatomy, 1).maps()}
+    if isinstance(study, TwinStudy):
+        return maps | {"reml": study.estimate(slice(None), "reml", (0, 1))}
+    return maps | {"reml": study.reml(), "mmhe": moments.mmhe(study), "megha": moments.megha(study)}
+
+
+def posterior(study, truth):
+    return {"bsha": sampled(study, truth, replace(SHORT, chains=2))}
+
+
+@pytest.mark.parametrize("fit", [estimates, posterior])
 @pytest.mark.parametrize(
     ("make", "name"), [*product([unrelated_study], TRUTHS), *product([twin_study], ("sparse", "dense"))]
 )
-def test_intervals_cover(make, name):
+def test_intervals_cover(make, name, fit):
     """Coverage is of heritable voxels, averaged over studies, as one smooth bump moves a whole patch."""
     for fwhm in (0, 2, 4):
         found = {}
@@ -82,15 +95,7 @@ def test_intervals_cover(make, name):
             study, truth = make(
                 [fwhm, seed], side=30, per_side=3, **TRUTHS[name], fwhm=fwhm, c2=0.2 * (make is twin_study)
             )
-            maps = {
-                "bsha": sampled(study, truth, replace(SHORT, chains=2)),
-                "smooth": Pooling.of(study, truth.anatomy, 1).maps(),
-            }
-            if make is twin_study:
-                maps["reml"] = study.estimate(slice(None), "reml", (0, 1))
-            else:
-                maps |= {"reml": study.reml(), "mmhe": moments.mmhe(study), "megha": moments.megha(study)}
-            for method, own in maps.items():
+            for method, own in fit(study, truth).items():
                 measures = accuracy(own, own["h2"] > 0, truth.h2)
                 found.setdefault(method, []).append(
                     [measures["coverage"], np.mean(own["h2_upper"] - own["h2_lower"]), measures["rmse"]]
@@ -101,7 +106,7 @@ def test_intervals_cover(make, name):
             {m: v.round(3).tolist() for m, v in means.items()},
         )
         assert min(coverage for coverage, _, _ in means.values()) >= 0.9
-        if name == "dense":
+        if name == "dense" and fit is estimates:
             assert means["smooth"][1] <= 0.6 * means["reml"][1]
 
 
