@@ -2,14 +2,14 @@
 
 import json
 import shutil
+import sys
 import time
 
 import nibabel as nib
 import numpy as np
-from scipy import linalg
 
-from benchmarks.common import print_table
-from benchmarks.studies import arguments, bsha
+from benchmarks.common import print_table, timed
+from benchmarks.studies import arguments
 from bsha_cli.arrays import blocks
 from bsha_cli.formats.grm import square_of
 from bsha_cli.formats.tables import write_tsv
@@ -33,6 +33,17 @@ covariates = "covariates.tsv"
 [estimate]
 [maps]
 truth = "true_h2.nii"
+"""
+# The command line, with a stopwatch around its one call of SciPy's eigh: the bare call, in the very same run.
+WITH_STOPWATCH = """
+import pathlib, time, scipy.linalg
+def eigh(*arguments, bare=scipy.linalg.eigh, **options):
+    start = time.perf_counter()
+    result = bare(*arguments, **options)
+    pathlib.Path("eigh.txt").write_text(str(time.perf_counter() - start))
+    return result
+scipy.linalg.eigh = eigh
+import bsha_cli.__main__
 """
 
 
@@ -60,17 +71,14 @@ def write_study(folder):
     (folder / "study.toml").write_text(CONFIG)
 
 
-def bare_seconds(folder):
-    """One eigendecomposition in float64, and one rotation in float32 of values that are already in memory."""
-    grm = read_grm(folder).astype(float).T
-    start = time.perf_counter()
-    basis = linalg.eigh(grm, overwrite_a=True, check_finite=False, driver="evd")[1]
-    eigh, basis = time.perf_counter() - start, basis.astype(np.float32)
+def bare_rotation():
+    """The seconds of one rotation in float32, of values that are already in memory."""
+    basis = np.random.default_rng(1).standard_normal((PEOPLE, PEOPLE), np.float32)
     values = np.random.default_rng(0).standard_normal((VOXELS // 4 + 1, PEOPLE), np.float32)
     start = time.perf_counter()
     for block in blocks(VOXELS, len(values)):
         values[: block.stop - block.start] @ basis
-    return eigh, time.perf_counter() - start
+    return time.perf_counter() - start
 
 
 def main():
@@ -79,13 +87,13 @@ def main():
         folder.mkdir(parents=True, exist_ok=True)
         write_study(folder)
     shutil.rmtree(folder / "results", ignore_errors=True)
-    whole = bsha("run study.toml", folder)
+    whole = timed(sys.executable, "-c", WITH_STOPWATCH, "run", "study.toml", cwd=folder)
     print(
         whole,
         json.loads((folder / "results/maps/posterior/summary.json").read_text())["accuracy"],
         flush=True,
     )
-    eigh, rotation = bare_seconds(folder)
+    eigh, rotation = float((folder / "eigh.txt").read_text()), bare_rotation()
     row = [f"{value:.0f}" for value in (whole.wall, eigh, rotation)]
     header = ["whole run, s", "bare eigh, s", "bare rotation, s", "ratio", "peak GB"]
     print_table(header, [[*row, f"{whole.wall / (eigh + rotation):.2f}", f"{whole.gigabytes:.1f}"]])
