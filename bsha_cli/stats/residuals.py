@@ -29,22 +29,25 @@ def orthonormal_design(columns: Array) -> tuple[Array, list[int]]:
 class Residuals:
     """`values` (V, m) with a mean square of 1 and their `variances`, for the voxels that were `usable`.
 
-    `diagonal` is the part of each one's score that comes from the GRM's diagonal.
+    `diagonal` is the part of each one's score that comes from the GRM's diagonal, and `ancestry` (V, pcs)
+    what the ancestry components took, on the scale of `values`.
     """
 
     usable: Array
     values: Array
     variances: Array
     diagonal: Array
+    ancestry: Array
 
 
 def residualise(
-    traits: Array, design: Array, basis: Array | None, rank_normalize: bool, weights: Array | None = None
+    traits: Array, design: Array, basis: Array | None, rank_normalize: bool, weights: Array | None = None, pcs: int = 0
 ) -> Residuals:
     """Residuals of (N, V) `traits` on an orthonormal `design`, rotated by `basis` (N, m) if there is one.
 
     A voxel is unusable if it is not finite, is constant, or is explained by the covariates. `weights` (N,) are
     those of people's squared residuals in `diagonal`; `design` must then span all that `basis` does not.
+    Its last `pcs` columns are ancestry.
     """
     low, high = traits.min(axis=0), traits.max(axis=0)
     usable = np.isfinite(low) & np.isfinite(high) & (low < high)
@@ -61,7 +64,9 @@ def residualise(
     traits -= traits.mean(axis=0)
     total = np.einsum("nv,nv->v", traits, traits)
     design = design.astype(traits.dtype)
-    traits -= design @ (design.T @ traits)
+    fitted = design.T @ traits
+    traits -= design @ fitted
+    ancestry = fitted[len(fitted) - pcs :].T
     diagonal = np.zeros(len(total)) if weights is None else weights.astype(traits.dtype) @ np.square(traits)
     if basis is None:
         values, freedom = np.ascontiguousarray(traits.T), len(design) - design.shape[1]
@@ -70,6 +75,9 @@ def residualise(
     squares = np.einsum("vm,vm->v", values, values)
     if not np.all(left := squares > _NOTHING_LEFT * total):
         usable[usable] = left
-        values, squares, span, diagonal = values[left], squares[left], span[left], diagonal[left]
-    values /= np.sqrt(squares / freedom)[:, None]
-    return Residuals(usable, values, squares / freedom * span.astype(np.float64) ** 2, diagonal * freedom / squares)
+        values, squares, span, diagonal, ancestry = (each[left] for each in (values, squares, span, diagonal, ancestry))
+    scale = np.sqrt(squares / freedom)[:, None]
+    values /= scale
+    return Residuals(
+        usable, values, squares / freedom * span.astype(np.float64) ** 2, diagonal * freedom / squares, ancestry / scale
+    )

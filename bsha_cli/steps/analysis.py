@@ -57,16 +57,14 @@ class Projected:
     file: store.Stored
     space: Space
     values: Rows
-    variances: Array
-    diagonal: Array
+    by_voxel: dict[str, Array]  # variances, diagonal and ancestry, as `stats.residuals` gives them
 
     @classmethod
     def open(cls, job: Job, path: PathLike, smooth: bool = False) -> Self:
         file = job.open(path, "projected")
         job.summary.update({name: file.summary[name] for name in _INHERITED})
-        opened = cls(
-            job, file, Space.from_tree(file["space"]), file.rows("values"), file["variances"], file["diagonal"]
-        )
+        by_voxel = {name: file[name] for name in ("variances", "diagonal", "ancestry")}
+        opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), by_voxel)
         job.require_room(replace(opened.sizes, smooth=smooth))
         return opened
 
@@ -87,14 +85,9 @@ class Projected:
         return anatomy_of(self.space)
 
     def within(self, kept: Array) -> Self:
+        by_voxel = {name: values[kept] for name, values in self.by_voxel.items()}
         chosen = _Chosen(self.values, np.flatnonzero(kept))
-        return replace(
-            self,
-            space=self.space.subset(kept),
-            values=chosen,
-            variances=self.variances[kept],
-            diagonal=self.diagonal[kept],
-        )
+        return replace(self, space=self.space.subset(kept), values=chosen, by_voxel=by_voxel)
 
     def study(self, shared_environment: bool = True, shuffled: bool = False) -> UnrelatedStudy | TwinStudy:
         """The study, reading its values from the file. Say `shuffled` if it is to be permuted."""
@@ -102,8 +95,8 @@ class Projected:
         if not self.twins:
             eigenvalues = self.file["eigenvalues"]
             by_people = shuffled and self.shuffles_people
-            basis = self.file.rows("spectrum/basis")[:, : len(eigenvalues)] if by_people else None
-            return UnrelatedStudy(self.values, eigenvalues, basis, self.diagonal)
+            basis = self.file["spectrum/basis"] if by_people else None
+            return UnrelatedStudy(self.values, eigenvalues, basis, self.by_voxel["diagonal"], self.by_voxel["ancestry"])
         pedigree = Pedigree(**self.file["pedigree"])
         study = TwinStudy(self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment)
         self.require_identifiable(study, shuffled)

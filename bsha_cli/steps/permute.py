@@ -60,7 +60,7 @@ def _permute(job: Job, data: Projected, settings: PermuteSettings) -> store.Tree
     """The observed statistics, and this part's share of the permutations and bootstraps."""
     study = data.study(shared_environment=settings.model == "ace", shuffled=True)
     tests = FamilyWiseTests(study.scores([None])[0], data.anatomy.graph, settings.cluster_p)
-    whole = summaries.ImageSummaries(study, data.variances) if isinstance(study, TwinStudy) else None
+    whole = summaries.ImageSummaries(study, data.by_voxel["variances"]) if isinstance(study, TwinStudy) else None
     job.summary["shuffled"] = "MZ and DZ labels" if whole else "people" if data.shuffles_people else "eigenvalues"
 
     def shuffle(numbers: range) -> store.Tree:

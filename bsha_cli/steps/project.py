@@ -86,18 +86,16 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
 
     def pieces() -> Iterator[Residuals]:
         for part in parts:
-            values, variances, turn = part.rows("values"), part["variances"], None
+            values, variances, ancestry = part.rows("values"), part["variances"], part["ancestry"]
+            turn, m = None, values.shape[1]
             # Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise.
             if "spectrum" in tree and not np.array_equal(theirs := part["spectrum/basis"], tree["spectrum"]["basis"]):
-                turn = (theirs.T @ tree["spectrum"]["basis"])[: values.shape[1], : values.shape[1]]
-            yield Residuals(part["usable"], values[:0], variances, part["diagonal"])
+                turn = theirs.T @ tree["spectrum"]["basis"]
+                ancestry = ancestry @ turn[m:, m:]
+            yield Residuals(part["usable"], values[:0], variances, part["diagonal"], ancestry)
             for block in blocks(values.shape[0], 1024):
-                yield Residuals(
-                    np.empty(0, bool),
-                    values[block] if turn is None else values[block] @ turn,
-                    variances[:0],
-                    variances[:0],
-                )
+                rows = values[block] if turn is None else values[block] @ turn[:m, :m]
+                yield Residuals(np.empty(0, bool), rows, variances[:0], variances[:0], ancestry[:0])
 
     _write(job, tree, first.file.attrs["spectrum_key"], pieces())
 
@@ -149,7 +147,7 @@ def _residuals(
 
 def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) -> None:
     pedigree = Pedigree(**tree["pedigree"]) if "pedigree" in tree else None
-    by_voxel: dict[str, list[Array]] = {"usable": [], "variances": [], "diagonal": []}
+    by_voxel: dict[str, list[Array]] = {"usable": [], "variances": [], "diagonal": [], "ancestry": []}
     done = 0
     sums = np.zeros((2, len(pedigree.pairs.first) if pedigree else 0))
     with job.write() as file:

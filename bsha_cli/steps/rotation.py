@@ -47,7 +47,7 @@ class Rotation:
 
     def residualise(self, traits: Array, rank_normalize: bool) -> Residuals:
         removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
-        return residualise(traits, removed, self.basis[:, self.kept], rank_normalize, self.weights)
+        return residualise(traits, removed, self.basis[:, self.kept], rank_normalize, self.weights, self.pcs)
 
 
 def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:

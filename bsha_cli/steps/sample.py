@@ -43,7 +43,7 @@ def sample(
         if screened := settings.screen and not settings.as_published:
             data.tell_cost_of_shuffling(settings.screen_permutations)
         sampler = Sampler(
-            data.loaded().study(shuffled=screened), data.anatomy, settings, data.variances, job.checkpoints
+            data.loaded().study(shuffled=screened), data.anatomy, settings, data.by_voxel["variances"], job.checkpoints
         )
         plan = sampler.plan()
         _tell_plan(job, plan, settings)

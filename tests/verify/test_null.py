@@ -34,15 +34,18 @@ def rotation(grm, keep_related=False):
     design, _ = orthonormal_design(np.empty((len(kept), 0)))
     eigenvalues, basis = diagonalise(grm[np.ix_(kept, kept)], design)
     bulk = len(eigenvalues) - ancestry_components(eigenvalues)
-    return kept, np.hstack([design, basis[:, bulk:]]), eigenvalues[:bulk].clip(0), basis[:, :bulk].astype(np.float32)
+    return kept, np.hstack([design, basis[:, bulk:]]), eigenvalues[:bulk].clip(0), basis.astype(np.float32)
 
 
 def projected(images, rotated, by_people=False):
     kept, design, eigenvalues, basis = rotated
-    weights = diagonal_weights(eigenvalues, basis)
-    residuals = residualise(images[kept], design, basis, False, weights)
+    bulk = basis[:, : len(eigenvalues)]
+    weights = diagonal_weights(eigenvalues, bulk)
+    residuals = residualise(images[kept], design, bulk, False, weights, design.shape[1] - 1)
     by_people = by_people or not hides_individuals(weights)
-    return UnrelatedStudy(residuals.values, eigenvalues, basis if by_people else None, residuals.diagonal)
+    return UnrelatedStudy(
+        residuals.values, eigenvalues, basis if by_people else None, residuals.diagonal, residuals.ancestry
+    )
 
 
 @cache

@@ -18,7 +18,8 @@ from bsha_cli.stats.unrelated import reml
 class UnrelatedStudy:
     """Rotated `values` (V, m), scaled to a mean square of 1, and their sorted `eigenvalues` (m,).
 
-    `basis` (N, m) is given where permutations must shuffle people. `held_out`
+    `basis` (N, m) is given where permutations must shuffle people; it then ends with any ancestry
+    components, whose part of each voxel is `ancestry` (V, pcs). `held_out`
     lists columns that are ignored. They get zero weight, which costs less than copying the rest.
 
     `diagonal` (V,) is the part of the score that the GRM's diagonal gives. Where one person dominates a voxel it
@@ -29,6 +30,7 @@ class UnrelatedStudy:
     eigenvalues: Array
     basis: Array | None = None
     diagonal: Array | None = None
+    ancestry: Array | None = None
     held_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
 
     @property
@@ -107,7 +109,7 @@ class UnrelatedStudy:
 
     def scores(self, shuffles: Shuffles) -> Array:
         if self.basis is not None and any(shuffles):
-            return self._scores_of_shuffled_people(shuffles, self.basis[:, self.used])
+            return self._scores_of_shuffled_people(shuffles, self.basis)
         scores = self._scores_of_shuffled_eigenvalues(shuffles)
         if self.diagonal is not None and self.basis is None and not len(self.held_out):
             scores[[rng is None for rng in shuffles]] -= self.diagonal
@@ -121,13 +123,19 @@ class UnrelatedStudy:
         orders = [self._contrast if rng is None else rng.permutation(self._contrast) for rng in shuffles]
         return self._relative_squares(np.column_stack(orders)).T
 
-    def _scores_of_shuffled_people(self, shuffles: Shuffles, basis: Array) -> Array:
-        """Freedman and Lane's scheme: shuffle the residuals, then project and rotate them afresh."""
+    def _scores_of_shuffled_people(self, shuffles: Shuffles, whole_basis: Array) -> Array:
+        """Freedman and Lane's scheme: shuffle the residuals, then project and rotate them afresh.
+
+        Ancestry belongs to the GRM, so it is put back first. Taking it out twice would blunt outliers.
+        """
+        basis, components = whole_basis[:, self.used], whole_basis[:, len(self.eigenvalues) :]
         orders = [np.arange(len(basis)) if rng is None else rng.permutation(len(basis)) for rng in shuffles]
         weights = np.stack([np.full(len(self.used), 1 / len(self.used)), self._contrast]).astype(np.float32)
 
         def compute(block: slice) -> Array:
             residuals = basis @ self.values[block][:, self.used].T
+            if self.ancestry is not None:
+                residuals += components @ self.ancestry[block].T
             sums = np.stack([weights @ np.square(basis.T @ residuals[order]) for order in orders])
             return (sums[:, 1] / sums[:, 0]).T
 
