@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from bsha_cli.steps.provenance import record_of
-from tests.commands import arguments, bsha
+from tests.commands import arguments, bsha, write
 from tests.conftest import absent
 
 STEPS = {
@@ -23,6 +23,8 @@ STEPS = {
     "sample": "sample projected.h5 --temper 1 --iterations 200 --burn-in 100",
     "estimate": "estimate projected.h5",
     "permute": "permute projected.h5 --permutations 300",
+    "compare": "compare projected.h5",
+    "families": "families families.csv",
     "maps": "maps posterior.h5",
     "report": "report posterior.h5",
 }
@@ -34,6 +36,7 @@ CASES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.verify) f
 def _inputs(study, _in_an_empty_folder):
     for path in (*study.iterdir(), *study.glob("results/*.h5")):
         Path(path.name).symlink_to(path)
+    write("families.csv", "id,family,zygosity\na,1,MZ\nb,1,MZ\nc,2,DZ\nd,2,DZ\n")
 
 
 def process(*parts, prefix=(), **options):
