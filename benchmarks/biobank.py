@@ -88,11 +88,7 @@ def main():
         write_study(folder)
     shutil.rmtree(folder / "results", ignore_errors=True)
     whole = timed(sys.executable, "-c", WITH_STOPWATCH, "run", "study.toml", cwd=folder)
-    print(
-        whole,
-        json.loads((folder / "results/maps/posterior/summary.json").read_text())["accuracy"],
-        flush=True,
-    )
+    print(whole, json.loads((folder / "results/maps/posterior/summary.json").read_text())["accuracy"], flush=True)
     eigh, rotation = float((folder / "eigh.txt").read_text()), bare_rotation()
     row = [f"{value:.0f}" for value in (whole.wall, eigh, rotation)]
     header = ["whole run, s", "bare eigh, s", "bare rotation, s", "ratio", "peak GB"]

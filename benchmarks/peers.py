@@ -78,12 +78,7 @@ def nilearn(work):
     )
     bsha(ATLAS, folder)
     ours = min(bsha(PHENOTYPES, folder).wall for _ in range(2))
-    yield (
-        "Reading 745 gzipped images",
-        "NiftiMasker",
-        timed(sys.executable, "-c", code, cwd=folder).wall,
-        ours,
-    )
+    yield ("Reading 745 gzipped images", "NiftiMasker", timed(sys.executable, "-c", code, cwd=folder).wall, ours)
 
 
 def main():

@@ -85,14 +85,7 @@ def main():
     ours = dict(zip(PUBLISHED, found.reshape(len(CELLS), count, -1, 5).mean(axis=1).swapaxes(0, 1), strict=True))
     names = [f"{scenario} {variance}" for scenario, variance in CELLS]
     print(f"{count} data sets a cell. The paper's figures are in brackets.\n")
-    header = [
-        "scenario",
-        "RMSE",
-        "sensitivity",
-        "specificity",
-        "coverage",
-        "sensitivity at the paper's specificity",
-    ]
+    header = ["scenario", "RMSE", "sensitivity", "specificity", "coverage", "sensitivity at the paper's specificity"]
     rows = [
         [
             name,

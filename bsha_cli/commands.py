@@ -124,18 +124,10 @@ _ALL = (
         splits="voxels",
     ),
     Command("sample", (_PROJECTED,), settings.SamplerSettings, splits="chains"),
-    Command(
-        "estimate",
-        (_PROJECTED,),
-        settings.EstimateSettings,
-        splits="voxels",
-    ),
+    Command("estimate", (_PROJECTED,), settings.EstimateSettings, splits="voxels"),
     Command(
         "permute",
-        (
-            _PROJECTED,
-            Input("within", f"Test and correct only inside this mask. {_TWICE}", "MASK", multiple=True),
-        ),
+        (_PROJECTED, Input("within", f"Test and correct only inside this mask. {_TWICE}", "MASK", multiple=True)),
         settings.PermuteSettings,
         splits="permutations",
     ),

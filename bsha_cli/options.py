@@ -12,12 +12,7 @@ T = TypeVar("T")
 
 
 def option(
-    default: T,
-    help: str,
-    *,
-    minimum: float | None = None,
-    above: float | None = None,
-    maximum: float | None = None,
+    default: T, help: str, *, minimum: float | None = None, above: float | None = None, maximum: float | None = None
 ) -> T:
     """A setting with its help text and its bounds."""
     return field(default=default, metadata={"help": help, "bounds": (minimum, above, maximum)})

@@ -74,11 +74,7 @@ def read_families(table: Table) -> Families:
             "can still be analysed."
         )
     related = relatives + _links(family) + _links(mother) + _links(father)
-    pedigree = {
-        "family": _groups(related, size),
-        "birth": _groups(twins, size),
-        "clone": _groups(clones, size),
-    }
+    pedigree = {"family": _groups(related, size), "birth": _groups(twins, size), "clone": _groups(clones, size)}
     for name, column in (("mother", mother), ("father", father), ("sex", sex)):
         pedigree[name] = np.unique(["", *column], return_inverse=True)[1][1:]
     sizes = np.bincount(pedigree["family"])
@@ -216,10 +212,4 @@ def _abcd_pairs(table: Table, family: list[str]) -> tuple[Links, Links, Links, l
     contradictory = [
         a for (a, b), codes in known.items() if (clone[a] == clone[b] and codes != {"1"}) or len(codes) > 1
     ]
-    return (
-        clones,
-        [pair for pair, codes in known.items() if "3" not in codes],
-        list(known),
-        contradictory,
-        unknown,
-    )
+    return (clones, [pair for pair, codes in known.items() if "3" not in codes], list(known), contradictory, unknown)

@@ -158,12 +158,7 @@ class TraitGrid:
 
 
 Grid = VolumeGrid | SurfaceGrid | CiftiGrid | TraitGrid
-_KINDS: dict[str, type] = {
-    "volume": VolumeGrid,
-    "surface": SurfaceGrid,
-    "cifti": CiftiGrid,
-    "table": TraitGrid,
-}
+_KINDS: dict[str, type] = {"volume": VolumeGrid, "surface": SurfaceGrid, "cifti": CiftiGrid, "table": TraitGrid}
 
 
 def grid_kind(grid: Grid) -> str:

@@ -208,10 +208,7 @@ class _Stored:
         require_at_most(count, MAX_PEOPLE, "images in its header", self.path)
         if self.dtype.kind not in "iuf" or min(places, count) < 1:
             raise InputError(f"{self.path} does not hold one real number for each voxel.")
-        needed, size = (
-            self.offset + places * count * self.dtype.itemsize,
-            require_file(self.path).stat().st_size,
-        )
+        needed, size = (self.offset + places * count * self.dtype.itemsize, require_file(self.path).stat().st_size)
         if needed > size * (_MOST_DEFLATE_SHRINKS if self.path.suffix in (".gz", ".mgz") else 1):
             raise InputError(f"{self.path} is truncated: its header claims {needed:,} bytes, and it has {size:,}.")
 

@@ -114,12 +114,7 @@ def _read_variants(path: Path) -> Variants:
         if not line.strip():
             raise ValueError("it lists no variants")
         columns = [0, header.index("POS"), header.index("ALT"), header.index("REF")]
-        fields = [
-            ("chromosome", "S8"),
-            ("position", "i8"),
-            ("alt", "S64" if skipped else "S1"),
-            ("ref", "S1"),
-        ]
+        fields = [("chromosome", "S8"), ("position", "i8"), ("alt", "S64" if skipped else "S1"), ("ref", "S1")]
         table = np.loadtxt(path, fields, comments=None, skiprows=skipped, usecols=columns, ndmin=1, encoding="latin-1")
     except ValueError as error:
         raise InputError(f"{path} is truncated or not PLINK's list of variants ({error}).") from None
@@ -128,9 +123,7 @@ def _read_variants(path: Path) -> Variants:
     chromosome = np.array([_AUTOSOMES.index(name) % 22 + 1 if name in _AUTOSOMES else 0 for name in names])[which]
     alleles = 2 + np.char.count(table["alt"], b",") if skipped else np.full(len(table), 2)
     return Variants(
-        (chromosome > 0) & (table["position"] >= 0),
-        alleles.astype(np.uint8),
-        chromosome << 40 | table["position"],
+        (chromosome > 0) & (table["position"] >= 0), alleles.astype(np.uint8), chromosome << 40 | table["position"]
     )
 
 

@@ -25,12 +25,7 @@ class Result:
     def read(cls, file: store.Stored) -> Self:
         extras = {name: file[name] for name in _EXTRAS if name in file}
         return cls(
-            file.kind,
-            Space.from_tree(file["space"]),
-            file["maps"],
-            file["selected"],
-            extras,
-            file.about["history"],
+            file.kind, Space.from_tree(file["space"]), file["maps"], file["selected"], extras, file.about["history"]
         )
 
     @property

@@ -180,11 +180,7 @@ def _find_header(cells: Cells, id_column: str | None) -> tuple[list[str], int] |
         return None
     place = max(
         found,
-        key=lambda place: (
-            len(cells.rows[place]) == len(cells.rows[-1]),
-            sum(map(bool, cells.rows[place])),
-            -place,
-        ),
+        key=lambda place: (len(cells.rows[place]) == len(cells.rows[-1]), sum(map(bool, cells.rows[place])), -place),
     )
     return cells.rows[place], place + 1
 

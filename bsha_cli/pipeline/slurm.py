@@ -129,10 +129,7 @@ def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], 
 def _queued() -> set[str] | None:
     """Our jobs that are waiting or running; None while Slurm does not answer. Not every cluster has sacct."""
     asked = subprocess.run(
-        ["squeue", "--me", "--noheader", "--array", "--format=%i"],
-        capture_output=True,
-        text=True,
-        check=False,
+        ["squeue", "--me", "--noheader", "--array", "--format=%i"], capture_output=True, text=True, check=False
     )
     return set(asked.stdout.split()) if asked.returncode == 0 else None
 

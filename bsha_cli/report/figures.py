@@ -18,11 +18,7 @@ from bsha_cli.report.views import View
 COLOURS = ListedColormap(colormaps["inferno_r"](np.linspace(0.06, 0.92, 255)))
 GROUND = 0.87
 _INK = "#33507a"
-_MONITORS = {
-    "mean_h2": "Mean h² of active voxels",
-    "n_active": "Active voxels",
-    "log_posterior": "Log posterior",
-}
+_MONITORS = {"mean_h2": "Mean h² of active voxels", "n_active": "Active voxels", "log_posterior": "Log posterior"}
 
 
 def _png(figure: Figure) -> bytes:
@@ -81,12 +77,7 @@ def p_values(logp: Array, h2: Array | None, selected: Array) -> bytes:
 def traces(drawn: dict[str, Array], diagnostics: Tree, first_sweep: int, last_sweep: int) -> bytes:
     figure, axes = _panels(len(_MONITORS))
     for panel, (name, title) in zip(axes, _MONITORS.items(), strict=True):
-        panel.plot(
-            np.linspace(first_sweep, last_sweep, drawn[name].shape[1]),
-            drawn[name].T,
-            linewidth=0.6,
-            alpha=0.8,
-        )
+        panel.plot(np.linspace(first_sweep, last_sweep, drawn[name].shape[1]), drawn[name].T, linewidth=0.6, alpha=0.8)
         found = diagnostics[name]
         numbers = "" if found["ess"] is None else "\nR-hat {r_hat:.2f}, effective size {ess:,.0f}".format(**found)
         panel.set_title(title + numbers, fontsize=10)

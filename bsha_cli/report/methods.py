@@ -58,11 +58,7 @@ def _project(facts: Tree) -> str:
 
 
 def _sample(facts: Tree) -> str:
-    parts = {
-        "ising": "Ising coupling",
-        "dirichlet": "the Dirichlet process",
-        "region_level": "the region level",
-    }
+    parts = {"ising": "Ising coupling", "dirichlet": "the Dirichlet process", "region_level": "the region level"}
     without = "".join(f", without {name}" for key, name in parts.items() if not facts[key])
     text = (
         "Bayesian sparse heritability analysis (BSHA; Zhao et al. 2020) ran {chains} chains of {iterations:,} sweeps, "

@@ -31,28 +31,10 @@ _LABELS = {
 }
 _ORDER = ("comparison", "posterior", "estimate", "permutations")
 _HEADINGS = {
-    **{
-        "n_voxels": "Size",
-        "mean_h2": "Mean h²",
-        "peak_h2": "Peak h²",
-        "peak_pip": "Peak probability",
-        "h2": "h²",
-    },
-    **{
-        "peak_logp_fdr": "FDR p",
-        "peak_logp_fwe": "Voxel p",
-        "peak_logp_tfce": "TFCE p",
-        "c2": "c²",
-        "e2": "e²",
-    },
+    **{"n_voxels": "Size", "mean_h2": "Mean h²", "peak_h2": "Peak h²", "peak_pip": "Peak probability", "h2": "h²"},
+    **{"peak_logp_fdr": "FDR p", "peak_logp_fwe": "Voxel p", "peak_logp_tfce": "TFCE p", "c2": "c²", "e2": "e²"},
     **{"peak_logp_cluster_size": "Size p", "peak_logp_cluster_mass": "Mass p", "region": "Region of peak"},
-    **{
-        "h2_lower": "95% from",
-        "h2_upper": "to",
-        "logp": "p",
-        "logp_fdr": "FDR p",
-        "logp_fwe": "Family-wise p",
-    },
+    **{"h2_lower": "95% from", "h2_upper": "to", "logp": "p", "logp_fdr": "FDR p", "logp_fwe": "Family-wise p"},
     **{"pip": "Probability", "trait": "Trait", "x": "x", "y": "y", "z": "z"},
 }
 _MOST_CLUSTERS, _MOST_ROWS = 15, 200

@@ -51,16 +51,7 @@ def clusters(result: Result) -> Columns:
     columns["region"] = [space.region_names[region] for region in space.region[peaks]]
     if "h2" in maps:
         columns["mean_h2"] = _means(cluster, maps["h2"][voxels], len(sizes))[order]
-    shown = (
-        "h2",
-        "pip",
-        "logp",
-        "logp_fdr",
-        "logp_fwe",
-        "logp_cluster_size",
-        "logp_cluster_mass",
-        "logp_tfce",
-    )
+    shown = ("h2", "pip", "logp", "logp_fdr", "logp_fwe", "logp_cluster_size", "logp_cluster_mass", "logp_tfce")
     return columns | {f"peak_{name}": maps[name][peaks] for name in shown if name in maps}
 
 

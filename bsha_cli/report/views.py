@@ -48,10 +48,7 @@ class Lattice:
         orientation = nib.io_orientation(grid.affine)
         volume = nib.apply_orientation(numbers.reshape(tuple(grid.shape), order="F"), orientation)
         sizes = np.linalg.norm(grid.affine[:3, :3], axis=0)
-        return cls(
-            volume[ndimage.find_objects((volume >= 0).astype(np.int8))[0]],
-            sizes[np.argsort(orientation[:, 0])],
-        )
+        return cls(volume[ndimage.find_objects((volume >= 0).astype(np.int8))[0]], sizes[np.argsort(orientation[:, 0])])
 
     def axial_views(self, space: Space, weight: Array, count: int = 6) -> list[View]:
         """Slices spread over the brain, but moved to where `weight` is."""

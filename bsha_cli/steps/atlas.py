@@ -42,14 +42,7 @@ def atlas(
     runtime: Runtime = Runtime(),
 ) -> Path:
     """Put an atlas, a mask or both on the images' grid, and build the voxel graph and the region graph."""
-    paths = {
-        "atlas": atlas,
-        "labels": labels,
-        "mask": mask,
-        "like": like,
-        "mesh": mesh,
-        "connectivity": connectivity,
-    }
+    paths = {"atlas": atlas, "labels": labels, "mask": mask, "like": like, "mesh": mesh, "connectivity": connectivity}
     with Job("atlas", out, settings, runtime, **paths) as job:
         space = build_space(settings, job.caution, {name: as_paths(given) for name, given in paths.items()})
         job.summary.update(n_voxels=len(space), n_regions=len(space.region_names), grid=str(space.grid))
@@ -108,10 +101,7 @@ def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list
 def _plain_labels(grid: Grid) -> Labels:
     """With no atlas, a volume is one region, and so is each hemisphere or CIFTI structure."""
     if isinstance(grid, CiftiGrid):
-        values, names = (
-            grid.structure + 1,
-            [name.removeprefix("CIFTI_STRUCTURE_") for name in grid.structures],
-        )
+        values, names = (grid.structure + 1, [name.removeprefix("CIFTI_STRUCTURE_") for name in grid.structures])
     elif isinstance(grid, SurfaceGrid) and len(grid.sizes) == 2:
         values, names = np.repeat([1, 2], grid.sizes), ["left", "right"]
     else:
@@ -141,11 +131,7 @@ def _geometry(grid: Grid, inside: Array, meshes: list[Mesh], neighbours: int) ->
         coordinates[places] = transform(grid.affine, grid.voxel[places])
         edges.append(places[lattice_edges(grid.voxel[places], neighbours)])
     renumbered = np.append(np.where(inside, np.cumsum(inside) - 1, -1), -1)[np.concatenate(edges)]
-    return (
-        np.flatnonzero(inside),
-        coordinates[inside],
-        renumbered[renumbered.min(axis=1) >= 0].astype(np.int32),
-    )
+    return (np.flatnonzero(inside), coordinates[inside], renumbered[renumbered.min(axis=1) >= 0].astype(np.int32))
 
 
 def _centres(space: Space) -> Array:

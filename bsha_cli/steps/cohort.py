@@ -43,8 +43,7 @@ class Cohort:
         kept = trait_rows >= 0
         lose(int(np.sum(~kept)), f"they are in {Path(related.source).name}, but have no image or trait")
         lose(
-            len(measured) - int(kept.sum()),
-            f"they have an image or trait, but are not in {Path(related.source).name}",
+            len(measured) - int(kept.sum()), f"they have an image or trait, but are not in {Path(related.source).name}"
         )
         matched = []
         for table in read:

@@ -27,11 +27,7 @@ _FEWEST_PEOPLE = 30
 
 
 def compare(
-    projected: PathLike,
-    out: PathLike,
-    settings: CompareSettings = CompareSettings(),
-    *,
-    runtime: Runtime = Runtime(),
+    projected: PathLike, out: PathLike, settings: CompareSettings = CompareSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
     """Score no heritability, one common value, smoothing, BSHA and REML by five-fold held-out likelihood."""
     with Job("compare", out, settings, runtime, projected=projected) as job:
@@ -58,10 +54,7 @@ def compare(
 
 
 def _row(verdict: Verdict, method: str) -> store.Tree:
-    (gain, se), (behind, behind_se) = (
-        verdict.difference(method, "none"),
-        verdict.difference(verdict.best, method),
-    )
+    (gain, se), (behind, behind_se) = (verdict.difference(method, "none"), verdict.difference(verdict.best, method))
     return {
         "method": method,
         "name": _NAMES[method],

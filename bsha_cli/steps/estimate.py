@@ -30,11 +30,7 @@ _VALUES_IN_SEGMENT = 2**21
 
 
 def estimate(
-    projected: PathLike,
-    out: PathLike,
-    settings: EstimateSettings = EstimateSettings(),
-    *,
-    runtime: Runtime = Runtime(),
+    projected: PathLike, out: PathLike, settings: EstimateSettings = EstimateSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
     """Estimate h² in every voxel, with tests and intervals where the method has them."""
     with Job("estimate", out, settings, runtime, projected=projected) as job:

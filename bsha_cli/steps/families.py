@@ -15,11 +15,7 @@ from bsha_cli.steps.job import Job
 
 
 def families(
-    table: PathLike,
-    out: PathLike,
-    settings: FamilySettings = FamilySettings(),
-    *,
-    runtime: Runtime = Runtime(),
+    table: PathLike, out: PathLike, settings: FamilySettings = FamilySettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
     """Read twins, siblings and singletons from a long table or APACE's, HCP's or ABCD's layout."""
     with Job("families", out, settings, runtime, table=table) as job:

@@ -24,11 +24,7 @@ from bsha_cli.steps.needs import Sizes
 from bsha_cli.steps.provenance import Paths, as_paths
 
 _CALLS_IN_BLOCK = 2**20
-_FILTERS = {
-    "geno": "missing in over {geno:g} of people",
-    "hwe": "Hardy-Weinberg p < {hwe:g}",
-    "maf": "MAF < {maf:g}",
-}
+_FILTERS = {"geno": "missing in over {geno:g} of people", "hwe": "Hardy-Weinberg p < {hwe:g}", "maf": "MAF < {maf:g}"}
 
 
 @dataclass(frozen=True)

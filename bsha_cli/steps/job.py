@@ -137,9 +137,5 @@ class Job:
                 "versions": {"bsha": __version__}
                 | {name: getattr(sys.modules[name], "__version__", "") for name in _LIBRARIES if name in sys.modules},
             }
-            about = {
-                "fingerprint": self.fingerprint,
-                "part": self.runtime.part,
-                "history": [*self.upstream, record],
-            }
+            about = {"fingerprint": self.fingerprint, "part": self.runtime.part, "history": [*self.upstream, record]}
             store.write_tree(file, {"about": about, "provenance": {"inputs": self.inputs}})

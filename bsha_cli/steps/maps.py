@@ -43,10 +43,7 @@ def maps(
         with folder_output(job.out, summary, runtime.force) as folder:
             if found.maps and not isinstance(found.space.grid, TraitGrid):
                 images = {"mask": np.ones(len(found.space)), **found.maps}
-                pmap(
-                    lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])),
-                    images,
-                )
+                pmap(lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])), images)
             for name, columns in _tables(found).items():
                 write_tsv(folder / f"{name}.tsv", list(columns), zip(*columns.values(), strict=True))
     return job.out

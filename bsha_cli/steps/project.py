@@ -57,10 +57,7 @@ def project(
         else:
             rotation = rotate(job, related, cohort, settings, as_paths(reuse))
             cohort = rotation.cohort
-            tree = {
-                "design": rotation.design,
-                "eigenvalues": np.maximum(rotation.eigenvalues[rotation.kept], 0),
-            }
+            tree = {"design": rotation.design, "eigenvalues": np.maximum(rotation.eigenvalues[rotation.kept], 0)}
             tree["spectrum"] = {"eigenvalues": rotation.eigenvalues, "basis": rotation.basis}
         job.summary.update(n_samples=len(cohort), design="twins" if twins else "unrelated")
         tree |= {"people": cohort.people.tree(), "space": traits["space"]}

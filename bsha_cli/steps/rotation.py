@@ -110,19 +110,12 @@ def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSe
 
 def _histogram(grm: Array) -> dict[str, list[float]]:
     """Of the entries off the diagonal."""
-    low, width, bins = (
-        _HISTOGRAM_EDGES[0],
-        _HISTOGRAM_EDGES[1] - _HISTOGRAM_EDGES[0],
-        len(_HISTOGRAM_EDGES) - 1,
-    )
+    low, width, bins = (_HISTOGRAM_EDGES[0], _HISTOGRAM_EDGES[1] - _HISTOGRAM_EDGES[0], len(_HISTOGRAM_EDGES) - 1)
     counts = np.zeros(bins, np.int64)
     for person, row in enumerate(grm):
         counts += np.bincount(np.clip((row[:person] - low) / width, 0, bins - 1).astype(np.intp), minlength=bins)
     first, last = np.flatnonzero(counts)[[0, -1]]
-    return {
-        "edges": _HISTOGRAM_EDGES[first : last + 2].round(4).tolist(),
-        "counts": counts[first : last + 1].tolist(),
-    }
+    return {"edges": _HISTOGRAM_EDGES[first : last + 2].round(4).tolist(), "counts": counts[first : last + 1].tolist()}
 
 
 def _earlier_spectrum(key: str, candidates: list[Path]) -> store.Tree | None:

@@ -20,20 +20,12 @@ from bsha_cli.steps.analysis import Projected, counted, write_part, write_result
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.project import detection_limit
 
-_MONITORS = {
-    "mean_h2": "mean h²",
-    "n_active": "the number of active voxels",
-    "log_posterior": "the log posterior",
-}
+_MONITORS = {"mean_h2": "mean h²", "n_active": "the number of active voxels", "log_posterior": "the log posterior"}
 _AGREEMENT = 1.1
 
 
 def sample(
-    projected: PathLike,
-    out: PathLike,
-    settings: SamplerSettings = SamplerSettings(),
-    *,
-    runtime: Runtime = Runtime(),
+    projected: PathLike, out: PathLike, settings: SamplerSettings = SamplerSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
     """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise."""
     with Job("sample", out, settings, runtime, projected=projected) as job:

@@ -78,8 +78,7 @@ def test_gzip_and_workbooks():
 
 
 @pytest.mark.parametrize(
-    "header",
-    ["FID IID", "#FID IID", "fid iid", "#IID", "id", "ID", "participant_id", "eid", "Subject", "SUBJECT"],
+    "header", ["FID IID", "#FID IID", "fid iid", "#IID", "id", "ID", "participant_id", "eid", "Subject", "SUBJECT"]
 )
 def test_usual_id_columns(header):
     found = read_table(
@@ -119,10 +118,7 @@ def test_missing_values():
         ("id;x;y\na;1.234;0,5\nb;2.500;1,5\n", "thousands"),
         ('id,x\na,"1,234.5"\nb,"2,345.6"\n', "not a plain number"),
         ("id,x,x\na,1,2\n", "more than one column named 'x'"),
-        (
-            "id,x\n" + "".join(f"p{n},note {chr(65 + n)}\n" for n in range(20)),
-            "'x' of t.txt has 20 different labels",
-        ),
+        ("id,x\n" + "".join(f"p{n},note {chr(65 + n)}\n" for n in range(20)), "'x' of t.txt has 20 different labels"),
         ("id,x\n", "no rows"),
         ("\n\n", "empty"),
         ("1.5\n2.5\n", "no IDs"),
@@ -143,8 +139,7 @@ def test_labels_have_one_level_for_each_real_value():
 
 
 @pytest.mark.parametrize(
-    "content",
-    ["a\nb\n", "id\na\nb\n", "0 a\n0 b\n", "#FID\tIID\n1\ta\n2\tb\n", "f a 0 0 1 -9\nf b 0 0 2 -9\n"],
+    "content", ["a\nb\n", "id\na\nb\n", "0 a\n0 b\n", "#FID\tIID\n1\ta\n2\tb\n", "f a 0 0 1 -9\nf b 0 0 2 -9\n"]
 )
 def test_lists_of_people(content):
     assert read_ids(write("ids.txt", content)).iid.tolist() == ["a", "b"]
@@ -183,8 +178,7 @@ def test_bids_prefixes_match_with_a_note(caplog):
 
 
 @pytest.mark.parametrize(
-    ("count", "cause"),
-    [(9, r"no ID in common.*'1'.*'001'"), (120, "leading zeros: sheet has '1' where fam has '001'")],
+    ("count", "cause"), [(9, r"no ID in common.*'1'.*'001'"), (120, "leading zeros: sheet has '1' where fam has '001'")]
 )
 def test_dropped_zeros_stop(count, cause):
     sheet, fam = (
@@ -195,11 +189,7 @@ def test_dropped_zeros_stop(count, cause):
 
 
 def test_names_stay_text_in_a_spreadsheet():
-    write_tsv(
-        Path("t.tsv"),
-        ["name", "=x"],
-        [["=1+1", -0.5], ["@a\tb", np.nan], ["-2+3", 1], ['"=q', 2], ["plain", 3]],
-    )
+    write_tsv(Path("t.tsv"), ["name", "=x"], [["=1+1", -0.5], ["@a\tb", np.nan], ["-2+3", 1], ['"=q', 2], ["plain", 3]])
     assert table("t.tsv").to_dict("list")["name"] == ["'=1+1", "'@a b", "'-2+3", '"=q', "plain"]
     assert Path("t.tsv").read_text().startswith("name\t'=x\n'=1+1\t-0.5\n")
 

@@ -41,10 +41,7 @@ def _inputs(study, _in_an_empty_folder):
 
 def process(*parts, prefix=(), **options):
     return subprocess.Popen(
-        [*prefix, sys.executable, "-m", "bsha_cli", *arguments(parts)],
-        stderr=subprocess.PIPE,
-        text=True,
-        **options,
+        [*prefix, sys.executable, "-m", "bsha_cli", *arguments(parts)], stderr=subprocess.PIPE, text=True, **options
     )
 
 

@@ -23,9 +23,7 @@ def in_parts(count, *command):
 
 @pytest.mark.parametrize("design", ["study", "twins"])
 @pytest.mark.parametrize(
-    ("command", "atol"),
-    [(SAMPLE, 0), (PERMUTE, 0), ("estimate", 1e-4)],
-    ids=["sample", "permute", "estimate"],
+    ("command", "atol"), [(SAMPLE, 0), (PERMUTE, 0), ("estimate", 1e-4)], ids=["sample", "permute", "estimate"]
 )
 def test_results_in_parts(request, design, command, atol):
     in_parts(4, command, request.getfixturevalue(design) / "results/projected.h5")

@@ -40,16 +40,7 @@ def test_only_what_changed_is_run_again(config):
     change(config, "[estimate]", "[estimate]\nmethod = ['reml', 'mmhe']")
     assert steps_run(config) == ["estimate", "maps", "report"]
     change("study/covariates.tsv", "\tM", "\tF")
-    assert steps_run(config) == [
-        "project",
-        "sample",
-        "estimate",
-        "estimate",
-        "maps",
-        "maps",
-        "maps",
-        "report",
-    ]
+    assert steps_run(config) == ["project", "sample", "estimate", "estimate", "maps", "maps", "maps", "report"]
     Path("study/results/maps/posterior/pip.nii.gz").unlink()
     assert steps_run(config) == ["maps"]
     Path("study/images/sub-0001.nii.gz").unlink()
@@ -57,11 +48,7 @@ def test_only_what_changed_is_run_again(config):
 
 
 def test_listed_priors_are_tabulated(config):
-    change(
-        config,
-        "[sample]",
-        "[sample]\nmu2 = [0, -2]\nphi2 = [1, 0.5]\ntemper = 1\niterations = 500\nburn_in = 200",
-    )
+    change(config, "[sample]", "[sample]\nmu2 = [0, -2]\nphi2 = [1, 0.5]\ntemper = 1\niterations = 500\nburn_in = 200")
     bsha("run", config)
     rows = table("study/results/sensitivity.tsv")
     assert rows[["mu2", "phi2"]].to_numpy().tolist() == [[0, 1], [0, 0.5], [-2, 1], [-2, 0.5]]
@@ -86,14 +73,7 @@ def test_a_dry_run_reports_all_the_problems_together(config):
     write("study/images/sub-0100.nii.gz", "")
     message = bsha("run --dry-run", config, code=1)
     assert "6 problems" in message
-    for cause in (
-        "Did you mean 'chains'",
-        "--mu2",
-        "nnls",
-        "'sub-0001' more than once",
-        "genotypes.bed",
-        "sub-0100",
-    ):
+    for cause in ("Did you mean 'chains'", "--mu2", "nnls", "'sub-0001' more than once", "genotypes.bed", "sub-0100"):
         assert cause in message
 
 
@@ -111,20 +91,10 @@ def test_make_reruns_project_onwards_when_covariates_are_touched(study, program)
         "BFILE": study / "genotypes",
         "ATLAS": study / "atlas.nii.gz",
     }
-    variables |= {
-        "PATTERN": study / "images/{id}.nii.gz",
-        "COVARIATES": covariates,
-        "SAMPLE_FLAGS": "--temper 1",
-    }
+    variables |= {"PATTERN": study / "images/{id}.nii.gz", "COVARIATES": covariates, "SAMPLE_FLAGS": "--temper 1"}
 
     def make():
-        command = [
-            program("make"),
-            "-C",
-            ROOT,
-            "study",
-            *(f"{name}={value}" for name, value in variables.items()),
-        ]
+        command = [program("make"), "-C", ROOT, "study", *(f"{name}={value}" for name, value in variables.items())]
         return re.findall(r"bin/bsha (\w+)", subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
     assert make()[:5] == ["genotypes", "grm", "atlas", "phenotypes", "project"]
@@ -137,10 +107,7 @@ def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, s
     if os.geteuid() != 0:
         absent("Root, which slurm-local needs,")
     shutil.rmtree("study/results")
-    write(
-        config,
-        config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n",
-    )
+    write(config, config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n")
     write("study/bad.toml", config.read_text().replace("[project]", "[project]\ncolumns = 'height'"))
     script = "{0} study/study.toml && cp -r study/results good; {0} study/bad.toml".format(
         f"{BSHA} run --executor slurm"

@@ -24,11 +24,7 @@ def reml(y, x, kernels, fixed=None):
 
     bounds = [(0, 1) if fixed is None else (fixed, fixed)] + [(0, 1)] * (len(kernels) - 1)
     room = {"type": "ineq", "fun": lambda shares: 1 - 1e-6 - shares.sum()}
-    starts = [
-        np.full(len(kernels), 0.02),
-        np.full(len(kernels), 0.8 / len(kernels)),
-        0.99 * np.eye(len(kernels))[0],
-    ]
+    starts = [np.full(len(kernels), 0.02), np.full(len(kernels), 0.8 / len(kernels)), 0.99 * np.eye(len(kernels))[0]]
     fits = [
         optimize.minimize(loss, start, method="SLSQP", bounds=bounds, constraints=room, tol=1e-12) for start in starts
     ]

@@ -109,17 +109,7 @@ def test_twins_only_is_the_same_in_either_step(twins):
     bsha("estimate projected.h5 --method nnls --twins-only -o late.h5")
     np.testing.assert_allclose(stored("early.h5", "maps/h2"), stored("late.h5", "maps/h2"), atol=1e-4)
     bsha("estimate projected.h5 -o own.h5")
-    assert list(stored("own.h5", "maps")) == [
-        "h2",
-        "c2",
-        "e2",
-        "t2",
-        "lrt",
-        "h2_lower",
-        "h2_upper",
-        "logp",
-        "logp_fdr",
-    ]
+    assert list(stored("own.h5", "maps")) == ["h2", "c2", "e2", "t2", "lrt", "h2_lower", "h2_upper", "logp", "logp_fdr"]
 
 
 def test_the_posters_analysis_inside_a_small_mask(twins):
@@ -127,12 +117,7 @@ def test_the_posters_analysis_inside_a_small_mask(twins):
     small = volume(twins / "atlas.nii.gz") == volume(twins / "atlas.nii.gz")[truth > 0][0]
     save_volume("small.nii", small.astype(np.uint8), nib.load(twins / "atlas.nii.gz").affine)
     for options, out in (("--within small.nii", "small"), ("", "whole")):
-        bsha(
-            "permute",
-            twins / "results/projected.h5",
-            options,
-            f"--permutations 200 --bootstraps 100 -o {out}.h5",
-        )
+        bsha("permute", twins / "results/projected.h5", options, f"--permutations 200 --bootstraps 100 -o {out}.h5")
         bsha(f"maps {out}.h5 -o {out}")
     assert np.array_equal(volume("small/mask.nii.gz") > 0, small)
     np.testing.assert_array_equal(volume("small/logp.nii.gz")[small], volume("whole/logp.nii.gz")[small])

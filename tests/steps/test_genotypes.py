@@ -33,10 +33,7 @@ def expected(calls):
 
 
 def edit(path, change):
-    write(
-        path,
-        "".join(change(number, line) for number, line in enumerate(Path(path).read_text().splitlines(True))),
-    )
+    write(path, "".join(change(number, line) for number, line in enumerate(Path(path).read_text().splitlines(True))))
 
 
 def test_ids_stay_as_typed_and_genotypes_are_not_copied():
@@ -107,11 +104,7 @@ def test_gctas_layouts_round_trip():
         gzip.compress("".join(f"{i + 1}\t{j + 1}\t300\t{x}\n" for i, j, x in entries).encode())
     )
     write("out.grm.sp", "".join(f"{i} {j} {x}\n" for i, j, x in entries if x > 0.05))
-    for name, values in (
-        ("out", triangle),
-        ("out.grm.gz", triangle),
-        ("out.grm.sp", triangle * (triangle > 0.05)),
-    ):
+    for name, values in (("out", triangle), ("out.grm.gz", triangle), ("out.grm.sp", triangle * (triangle > 0.05))):
         bsha("grm --import", name, "-o imported.h5")
         np.testing.assert_array_equal(stored("imported.h5", "triangle"), values)
         assert stored("imported.h5", "people/iid").tolist() == IDS
@@ -122,8 +115,7 @@ def test_gctas_layouts_round_trip():
 
 def test_pandas_plink_gives_the_same_grm():
     pytest.importorskip(
-        "pandas_plink",
-        reason="the pandas-plink extra needs an environment of its own: make test-pandas-plink",
+        "pandas_plink", reason="the pandas-plink extra needs an environment of its own: make test-pandas-plink"
     )
     assert grm_from("--bfile all --reader pandas-plink") == expected(CALLS)
     np.testing.assert_allclose(stored("grm.h5", "triangle"), grm_from("--bfile all"), rtol=0, atol=1e-6)

@@ -96,20 +96,14 @@ def test_plink2s_layouts_import(study, program, layout):
 def test_reml_mmhe_and_megha_match_on_every_fit(real):
     folder, out = real
     columns = list(table(folder / "covar.tsv").columns[2:])
-    models = {
-        "intercept": [],
-        "covars": [name for name in columns if not name.startswith("PC")],
-        "covars+5PC": columns,
-    }
+    models = {"intercept": [], "covars": [name for name in columns if not name.startswith("PC")], "covars+5PC": columns}
     fits = table(folder / "reml_gemma.tsv").merge(table(folder / "mmhe_megha.tsv"), on=["pheno", "model", "n"])
     assert len(fits) in (6, 18)
     for fit in fits.itertuples():
         bsha("phenotypes --table", folder / "pheno.tsv", f"--columns {fit.pheno} -o phenotypes.h5")
-        covariates = [
-            "--covariates",
-            folder / "covar.tsv",
-            "--columns " + ",".join(models[fit.model]),
-        ] * bool(models[fit.model])
+        covariates = ["--covariates", folder / "covar.tsv", "--columns " + ",".join(models[fit.model])] * bool(
+            models[fit.model]
+        )
         bsha("project", out / "grm.h5", "phenotypes.h5 --pcs 0 --keep-related -o projected.h5", *covariates)
         assert info("projected.h5")["n_samples"] == fit.n
         reml, mmhe, megha = (
@@ -155,10 +149,7 @@ def test_nnls_matches_apace(data):
     ):
         if not normalised:
             project_twins(data, name, covariates)
-            ours, theirs = (
-                traits("projected.h5", f"--method nnls --model {model.lower()}"),
-                fits.set_index("trait"),
-            )
+            ours, theirs = (traits("projected.h5", f"--method nnls --model {model.lower()}"), fits.set_index("trait"))
             np.testing.assert_allclose(ours[["h2", "c2"]], theirs[["h2", "c2"]], rtol=0, atol=1e-6)
             finite = np.isfinite(theirs.LRT_A)
             np.testing.assert_allclose(ours.lrt[finite], theirs.LRT_A[finite], rtol=0, atol=1e-4)

@@ -9,18 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.commands import (
-    assert_same_maps,
-    bsha,
-    info,
-    refused,
-    save_volume,
-    stored,
-    table,
-    traits,
-    volume,
-    write,
-)
+from tests.commands import assert_same_maps, bsha, info, refused, save_volume, stored, table, traits, volume, write
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +27,7 @@ def gather(study, ids, stack, affine, options=""):
     nib.Nifti1Image(stack, affine).to_filename("stack.nii")
     write("ids.txt", "\n".join(ids))
     return bsha(
-        "phenotypes --atlas",
-        study / "results/atlas.h5",
-        "--stack stack.nii --ids ids.txt -o phenotypes.h5",
-        options,
+        "phenotypes --atlas", study / "results/atlas.h5", "--stack stack.nii --ids ids.txt -o phenotypes.h5", options
     )
 
 
@@ -116,9 +102,7 @@ def test_nan_and_constant_voxels_leave_the_mask_and_true_zeros_stay(study, image
     gather(study, images[0], stack, images[2], "--region-means")
     labels = volume(study / "atlas.nii.gz")
     np.testing.assert_allclose(
-        stored("phenotypes.h5", "values")[:, 0],
-        stack[(labels == 1) & np.isfinite(stack).all(-1)].mean(0),
-        rtol=1e-5,
+        stored("phenotypes.h5", "values")[:, 0], stack[(labels == 1) & np.isfinite(stack).all(-1)].mean(0), rtol=1e-5
     )
     project(study)
     assert traits("projected.h5").index[:2].tolist() == ["Region_1", "Region_2"]
@@ -149,9 +133,7 @@ def test_the_real_contrast_maps_lose_only_their_nans(data):
     path = data / "images/wager2008_con_30subj.nii.gz"
     stack = volume(path)
     bsha(
-        "atlas --mask",
-        save_volume("all.nii", np.ones(stack.shape[:3], np.uint8), nib.load(path).affine),
-        "-o atlas.h5",
+        "atlas --mask", save_volume("all.nii", np.ones(stack.shape[:3], np.uint8), nib.load(path).affine), "-o atlas.h5"
     )
     write("ids.txt", "\n".join(table(data / "geno_eur/pheno.tsv").IID[:30]))
     bsha("phenotypes --atlas atlas.h5 --ids ids.txt -o phenotypes.h5 --stack", path)

@@ -70,10 +70,7 @@ def test_a_duplicate_is_dropped_or_else_people_are_shuffled(study):
     ):
         assert ("left out are 'sub-0010'" in bsha(*command, option, "-o projected.h5")) == (not option)
         assert "minutes" in bsha("permute projected.h5 --permutations 20 -o permutations.h5")
-        assert (info("permutations.h5")["n_samples"], info("permutations.h5")["shuffled"]) == (
-            people,
-            shuffled,
-        )
+        assert (info("permutations.h5")["n_samples"], info("permutations.h5")["shuffled"]) == (people, shuffled)
 
 
 @pytest.mark.parametrize(("inbreeding", "shuffled"), [(0, "eigenvalues"), (0.3, "people")])

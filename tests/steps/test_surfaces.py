@@ -72,10 +72,7 @@ def test_one_hemisphere_must_be_the_right_one():
 
 
 def test_the_real_thalamus_runs_from_gifti_to_gifti(data, program):
-    file, ids = (
-        np.load(data / "images/sudmex_thalamus_138subj.npz"),
-        table(data / "geno_eur/pheno.tsv").IID[:138],
-    )
+    file, ids = (np.load(data / "images/sudmex_thalamus_138subj.npz"), table(data / "geno_eur/pheno.tsv").IID[:138])
     surfaces.save_mesh("thalamus.surf.gii", file["vertices_sub001"], file["faces"])
     for name, values in zip(ids, file["thickness"], strict=True):
         surfaces.save_gifti(f"{name}.shape.gii", values)

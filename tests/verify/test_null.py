@@ -74,18 +74,11 @@ def null_studies(data, kind, count, ancestry=0.0):
             images, anatomy = real_images(data, kind)
             people = rng.choice(len(grm), len(images), replace=False)
         else:
-            images, anatomy, people = (
-                fields(len(grm), CUBE > 0, kind, rng),
-                anatomy_of(CUBE),
-                np.arange(len(grm)),
-            )
+            images, anatomy, people = (fields(len(grm), CUBE > 0, kind, rng), anatomy_of(CUBE), np.arange(len(grm)))
         mix = rng.normal(size=3) if seed % 2 else np.eye(3)[-1]
         effect = components[people] @ mix / np.linalg.norm(mix) * np.sqrt(ancestry / (1 - ancestry))
         images = images + np.outer(effect, images.std(axis=0)).astype(np.float32)
-        yield (
-            projected(images, rotation(grm[np.ix_(people, people)]) if isinstance(kind, str) else whole),
-            anatomy,
-        )
+        yield (projected(images, rotation(grm[np.ix_(people, people)]) if isinstance(kind, str) else whole), anatomy)
 
 
 def assert_sampler_selects_nothing(label, cases):

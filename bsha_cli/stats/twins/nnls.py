@@ -29,9 +29,7 @@ class PairClasses:
     @classmethod
     def of(cls, pairs: Pairs, twin_environment: bool) -> Self:
         kinds, which = np.unique(
-            np.column_stack([pairs.kinship, pairs.twins | (not twin_environment)]),
-            axis=0,
-            return_inverse=True,
+            np.column_stack([pairs.kinship, pairs.twins | (not twin_environment)]), axis=0, return_inverse=True
         )
         rows = [[2 * (1 - kinship), 0, 2 * (1 - twins), 2] for kinship, twins in kinds]
         return cls(which.ravel() == np.arange(len(kinds))[:, None], np.array([*rows, [2, 2, 2, 2]], float))

@@ -67,11 +67,7 @@ def loglik_at(shapes: Shapes, terms: Array, shares: Array) -> Array:
 
 
 def maximise(
-    shapes: Shapes,
-    terms: Array,
-    shares: Array,
-    free: tuple[int, ...],
-    prior: tuple[float, float] | None = None,
+    shapes: Shapes, terms: Array, shares: Array, free: tuple[int, ...], prior: tuple[float, float] | None = None
 ) -> tuple[Array, Array]:
     """From (V, 4) `shares`, the best ones over the components `free` and their log likelihood; NaN if unconverged.
 

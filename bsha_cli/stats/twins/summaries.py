@@ -66,10 +66,7 @@ class ImageSummaries:
         people = times[:, pedigree.family_number]
         each = people[:, pedigree.pairs.first]
         return self._summarise(
-            each[:, None] * self.study.classes.member,
-            people,
-            each * pedigree.pairs.mz,
-            each * pedigree.pairs.dz,
+            each[:, None] * self.study.classes.member, people, each * pedigree.pairs.mz, each * pedigree.pairs.dz
         )
 
     def _summarise(self, member: Array, people: Array, mz: Array, dz: Array) -> Array:

@@ -59,12 +59,7 @@ class PublishedEvidence:
         out = np.zeros((len(q[block]), width), np.float32)
         prior = (float(len(self.study.eigenvalues)), self.settings.a1, self.settings.b1)
         _integrate(
-            q[block] * self.variances[block, None].astype(float),
-            log_determinant,
-            self._eta2[0],
-            prior,
-            mass,
-            out,
+            q[block] * self.variances[block, None].astype(float), log_determinant, self._eta2[0], prior, mass, out
         )
         return out
 
