@@ -71,6 +71,14 @@ def write_study(folder):
     (folder / "study.toml").write_text(CONFIG)
 
 
+def biobank_study(work):
+    folder = work / "biobank"
+    if not (folder / "study.toml").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_study(folder)
+    return folder
+
+
 def bare_rotation():
     """The seconds of one rotation in float32, of values that are already in memory."""
     basis = np.random.default_rng(1).standard_normal((PEOPLE, PEOPLE), np.float32)
@@ -82,10 +90,7 @@ def bare_rotation():
 
 
 def main():
-    folder = arguments(__doc__, ["biobank"])[0] / "biobank"
-    if not (folder / "study.toml").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        write_study(folder)
+    folder = biobank_study(arguments(__doc__, ["biobank"])[0])
     shutil.rmtree(folder / "results", ignore_errors=True)
     whole = timed(sys.executable, "-c", WITH_STOPWATCH, "run", "study.toml", cwd=folder)
     print(whole, json.loads((folder / "results/maps/posterior/summary.json").read_text())["accuracy"], flush=True)

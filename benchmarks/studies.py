@@ -2,12 +2,13 @@
 
 import argparse
 import shlex
+import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
-from benchmarks.common import BSHA, timed
+from benchmarks.common import timed
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.simulate.unrelated import genotype_blocks
 
@@ -37,7 +38,7 @@ def arguments(description, choices):
 
 def bsha(command, folder):
     """Run a command in a study's folder; returns its cost."""
-    return timed(BSHA, *shlex.split(command), cwd=folder)
+    return timed(sys.executable, "-m", "bsha_cli", *shlex.split(command), cwd=folder)
 
 
 def study(work, name):

@@ -19,6 +19,7 @@ from bsha_cli.summaries import SUMMARIES
 
 _PATH = click.Path(path_type=Path)
 _LONG_RUNNING = ("grm", "phenotypes", "project", "sample", "estimate", "permute", "compare")
+_ON_GPU = ("grm", "project")
 
 
 def build(name: str) -> click.Command:
@@ -89,6 +90,7 @@ def _step_command(command: Command) -> click.Command:
 
     left_out = {"part"} if not command.splits else set()
     left_out |= set() if command.name in _LONG_RUNNING else {"checkpoint_every"}
+    left_out |= set() if command.name in _ON_GPU else {"device"}
     arguments = [f"{each.metavar}: {each.help}" for each in command.inputs if each.positional]
     splits = [f"--part divides the {command.splits}."] if command.splits else []
     parameters = [

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bsha_cli.devices import library_for
 from bsha_cli.errors import BshaError, InputError, UsageError
 from bsha_cli.formats.files import PathLike
 from bsha_cli.pipeline.plan import Plan
@@ -15,6 +16,8 @@ def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, run
     if executor not in ("local", "slurm"):
         raise UsageError(f"--executor takes local or slurm, not {executor!r}.")
     plan = Plan(Path(config).absolute() if executor == "slurm" else Path(config), runtime)
+    if executor == "local" and any(task.uses_gpu for task in plan.tasks):
+        library_for(runtime.device)  # so that a missing GPU stops the run before its first step
     if dry_run:
         from bsha_cli.pipeline.rehearsal import rehearse
 

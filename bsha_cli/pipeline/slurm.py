@@ -109,6 +109,7 @@ def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], 
         extra = {"dependency": "afterok:" + ":".join(arrays), "kill_on_invalid_dep": "yes"}
     executor = submitit.SlurmExecutor(logs)
     named = {name: value for name in ("partition", "account", "qos") if (value := getattr(wanted, name))}
+    named |= {"gres": "gpu:1"} if tasks[0].uses_gpu else {}
     executor.update_parameters(
         job_name=f"bsha-{tasks[0].command}",
         time=wanted.minutes,

@@ -29,6 +29,12 @@ class Task:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         log.debug(f"{self.command} took {time.monotonic() - start:.1f} s; the peak of memory is {peak:.2f} GB.")
 
+    @property
+    def uses_gpu(self) -> bool:
+        """For a task of a config. An imported GRM and a twin study have no work for one."""
+        works_on_a_grm = "genotypes" in self.paths or Path(self.paths.get("relations", "")).stem == "grm"
+        return self.runtime.device == "cuda" and works_on_a_grm
+
     def is_current(self) -> bool:
         from bsha_cli.steps.provenance import is_current  # NumPy and h5py, which help does not need
 

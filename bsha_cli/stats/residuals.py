@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsha_cli.arrays import Array
+from bsha_cli.devices import fetch
 
 # Below this share of its own variance, what covariates leave of a column is rounding.
 _NOTHING_LEFT = 1e-10
@@ -47,7 +48,7 @@ def residualise(
 
     A voxel is unusable if it is not finite, is constant, or is explained by the covariates. `weights` (N,) are
     those of people's squared residuals in `diagonal`; `design` must then span all that `basis` does not.
-    Its last `pcs` columns are ancestry.
+    Its last `pcs` columns are ancestry. The rotation is done on the device that holds `basis`.
     """
     low, high = traits.min(axis=0), traits.max(axis=0)
     usable = np.isfinite(low) & np.isfinite(high) & (low < high)
@@ -71,7 +72,7 @@ def residualise(
     if basis is None:
         values, freedom = np.ascontiguousarray(traits.T), len(design) - design.shape[1]
     else:
-        values, freedom = traits.T @ basis, basis.shape[1]
+        values, freedom = fetch(np.asarray(traits, like=basis).T @ basis), basis.shape[1]
     squares = np.einsum("vm,vm->v", values, values)
     if not np.all(left := squares > _NOTHING_LEFT * total):
         usable[usable] = left

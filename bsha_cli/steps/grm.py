@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
+from bsha_cli.devices import free_memory
 from bsha_cli.errors import InputError, UsageError
 from bsha_cli.formats import plink, store
 from bsha_cli.formats.files import PathLike, with_suffix
@@ -124,7 +125,7 @@ def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Arra
     filesets, snps = unchanged_filesets(source), source.summary["n_variants"]
     reader = source.about["history"][-1]["settings"]["reader"]
     people = source.summary["n_samples"]
-    spare = job.spare_memory(Sizes(people)) / 2
+    spare = min(job.spare_memory(Sizes(people)), free_memory(job.library)) / 2
     size = int(np.clip(spare / (12 * people * thread_count()), 256, _MOST_SNPS_IN_BLOCK))
     size = min(size, -(-snps // 8))  # not by the threads, so that they do not change the rounding
     # Powers of two, so that a rerun with a little more or less memory still finds its checkpoints.
@@ -141,7 +142,8 @@ def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Arra
     with Progress("GRM", snps * len(bands)) as progress:
         for each in bands:
             name = f"rows{each.start}-{each.stop}"
-            band = GrmBand(**saved) if (saved := job.checkpoints.load(name)) else GrmBand.empty(each)
+            saved = job.checkpoints.load(name)
+            band = GrmBand.resumed(saved, job.library) if saved else GrmBand.empty(each, job.library)
             progress.advance(band.snps)
             stream = calls(band.snps)
             while done := sum(pmap(band.add, islice(stream, 16 * thread_count()))):

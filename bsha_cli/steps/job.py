@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 import h5py
 
-from bsha_cli import __version__, limits
+from bsha_cli import __version__, devices, limits
 from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import InputError, UsageError, number_of
 from bsha_cli.formats import store
@@ -24,7 +25,7 @@ from bsha_cli.settings import Runtime
 from bsha_cli.steps import provenance
 from bsha_cli.steps.needs import Sizes, needs
 
-_LIBRARIES = ("numpy", "scipy", "numba", "h5py", "nibabel", "nilearn", "pgenlib")
+_LIBRARIES = ("numpy", "scipy", "numba", "h5py", "nibabel", "nilearn", "pgenlib", "cupy")
 _INPUTS_IN_HISTORY = 70
 
 
@@ -48,9 +49,9 @@ class Job:
         self._stack.enter_context(use_threads(self.runtime.threads))
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._stack.close()
-        if error is None:
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
+        if error[0] is None:
             if "checkpoints" in vars(self):
                 self.checkpoints.clear()
             log.info(f"Wrote {self.out}.")
@@ -97,6 +98,11 @@ class Job:
         if count:
             log.info(f"Left out {number_of(count, 'people')}: {reason}.")
             self.losses.append({"count": int(count), "reason": reason})
+
+    @cached_property
+    def library(self) -> ModuleType:
+        """NumPy, or CuPy with --device cuda."""
+        return self._stack.enter_context(devices.using(self.runtime.device))
 
     @cached_property
     def inputs(self) -> list[provenance.Input]:

@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
 from bsha_cli.arrays import Array
+from bsha_cli.devices import fetch
 from bsha_cli.errors import InputError, number_of, some
 from bsha_cli.formats import store
 from bsha_cli.formats.grm import square_of
@@ -36,6 +38,7 @@ class Rotation:
     eigenvalues: Array
     basis: Array
     pcs: int
+    library: ModuleType
 
     @property
     def kept(self) -> slice:
@@ -45,12 +48,17 @@ class Rotation:
     def weights(self) -> Array:
         return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
 
+    @cached_property
+    def _on_device(self) -> Array:
+        return self.library.asarray(self.basis[:, self.kept])
+
     def residualise(self, traits: Array, rank_normalize: bool) -> Residuals:
         removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
-        return residualise(traits, removed, self.basis[:, self.kept], rank_normalize, self.weights, self.pcs)
+        return residualise(traits, removed, self._on_device, rank_normalize, self.weights, self.pcs)
 
 
 def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:
+    library = job.library
     grm = square_of(relations.rows("triangle"), cohort.relation_rows)
     if not 0.75 < (diagonal := float(np.diagonal(grm).mean())) < 1.33:
         job.caution(
@@ -71,13 +79,13 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
     )
     if spectrum is None:
         log.info(f"Diagonalising the GRM of {len(cohort):,} people.")
-        grm = grm.astype(np.float64)
+        grm = library.asarray(grm).astype(np.float64)
         eigenvalues, basis = diagonalise(grm, design)
-        spectrum = {"eigenvalues": eigenvalues, "basis": basis.astype(np.float32)}
+        spectrum = {"eigenvalues": fetch(eigenvalues), "basis": fetch(basis.astype(np.float32))}
         if job.checkpoints.due("spectrum"):
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
-    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs)
+    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs, library)
     exchangeable = hides_individuals(rotation.weights)
     job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
     return rotation

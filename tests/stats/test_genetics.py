@@ -34,9 +34,9 @@ def test_calls_are_counted_past_what_a_byte_holds(shape):
     assert gaps.tolist() == np.sum(calls < 0, axis=0).tolist()
 
 
-@given(st.integers(1, 200), st.integers(1, 7))
-def test_the_grm_does_not_depend_on_blocks_or_bands(size, bands):
-    (calls,) = genotype_blocks(50, 200, 0.1, np.random.default_rng(0))
+@given(st.integers(1, 200), st.integers(1, 7), st.sampled_from([0.002, 0.03, 0.3]))
+def test_the_grm_does_not_depend_on_blocks_or_bands(size, bands, missing):
+    (calls,) = genotype_blocks(50, 200, missing, np.random.default_rng(0))
     frequency = np.sum(calls * (calls > 0), axis=1) / (2 * np.sum(calls >= 0, axis=1))
     pieces = []
     for rows in equal_bands(50, bands):

@@ -1,14 +1,19 @@
 """Diagonalising the GRM once the covariates are removed (section 3.4 of the paper), and finding ancestry."""
 
+from contextlib import nullcontext
+
 import numpy as np
 from scipy import linalg
 
 from bsha_cli.arrays import Array
+from bsha_cli.devices import on_gpu
 from bsha_cli.parallel import wide_blas
 from bsha_cli.stats.precision import unrelated_standard_error
 
 # From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
 LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
+# Threads change LAPACK's rounding, which the sampler turns into Monte Carlo error. Below this they save under a second.
+_FEWEST_FOR_THREADS = 2000
 _MOST_ANCESTRY_COMPONENTS = 40
 _FEWEST_TO_HIDE, _DIAGONAL_SHARE = 200, 0.05
 _LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones would
@@ -17,18 +22,27 @@ _LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones
 def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
     """Eigenvalues (m,), ascending, and eigenvectors (N, m) of `grm` orthogonal to the orthonormal `design`.
 
-    A float64 `grm` is overwritten.
+    They are computed, and stay, on the device that holds `grm`. A float64 `grm` is overwritten.
     """
     covariates = design.shape[1]
-    matrix = np.asarray(grm, np.float64).T  # symmetric, and LAPACK wants columns
-    with wide_blas():
+    matrix = grm.astype(np.float64, copy=False).T  # symmetric, and LAPACK wants columns
+    design = np.asarray(design, like=grm)
+    with wide_blas() if len(matrix) >= _FEWEST_FOR_THREADS else nullcontext():
         # P K P, with the covariates' own directions sent below every true eigenvalue, in one update.
         product = matrix @ design
-        sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates)
-        matrix = linalg.blas.dsyr2k(-1, design, product - design @ sunk / 2, 1, matrix, lower=1, overwrite_c=1)
-        driver = "evd" if len(matrix) <= LARGEST_FOR_DIVIDE_AND_CONQUER else "evr"
-        values, vectors = linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)
+        sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates, like=grm)
+        values, vectors = _eigh_less(matrix, design, product - design @ sunk / 2)
     return values[covariates:], vectors[:, covariates:]
+
+
+def _eigh_less(matrix: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """The eigendecomposition of `matrix` - a b' - b a', in the place of `matrix`."""
+    if on_gpu(matrix):
+        matrix -= np.hstack([a, b]) @ np.hstack([b, a]).T
+        return np.linalg.eigh(matrix)
+    matrix = linalg.blas.dsyr2k(-1, a, b, 1, matrix, lower=1, overwrite_c=1)
+    driver = "evd" if len(matrix) <= LARGEST_FOR_DIVIDE_AND_CONQUER else "evr"
+    return linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)
 
 
 def ancestry_components(eigenvalues: Array) -> int:
