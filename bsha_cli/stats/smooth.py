@@ -77,8 +77,10 @@ class Pooling:
         if fwhm is not None:
             return fixed_width
 
+        first = study.hold_out(0)  # before the threads start, as it computes what all the folds share
+
         def score(fold: int) -> list[list[float]]:
-            training, held_out = study.hold_out(fold)
+            training, held_out = study.hold_out(fold) if fold else first
             ladder = _smoothed(training, smoother, widths)
             stop = _widest_agreeing(ladder[..., 0], errors * np.float32(np.sqrt(FOLDS / (FOLDS - 1))))
             at_stop = held_out.at(training.constrain(ladder[stop, np.arange(len(stop))])["h2"])
@@ -86,7 +88,6 @@ class Pooling:
             adapted = [np.where(stop < width, at_stop, each) for width, each in enumerate(fixed)]
             return [[each.sum(dtype=float) for each in maps] for maps in (fixed, adapted)]
 
-        study.curves()  # once, before the folds share it
         scores = np.sum(pmap(score, range(FOLDS)), axis=0)
         adaptive, chosen = np.unravel_index(scores.argmax(), scores.shape)
         return replace(fixed_width, chosen=int(chosen), adaptive=bool(adaptive))

@@ -23,6 +23,7 @@ from bsha_cli.steps.needs import Sizes
 
 _INHERITED = ("design", "n_samples", "standard_error", "detectable_h2", "detectable_h2_corrected")
 _FLOPS_PER_THREAD = 6e10
+_SHARE_FOR_VALUES = 0.7  # of the spare memory; the rest is for threads
 
 
 def anatomy_of(space: Space) -> Anatomy:
@@ -65,7 +66,8 @@ class Projected:
         job.summary.update({name: file.summary[name] for name in _INHERITED})
         by_voxel = {name: file[name] for name in ("variances", "diagonal", "ancestry")}
         opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), by_voxel)
-        job.require_room(replace(opened.sizes, smooth=smooth))
+        job.require_room(sizes := replace(opened.sizes, smooth=smooth))
+        job.fit_threads(sizes, 1 - _SHARE_FOR_VALUES)
         return opened
 
     @property
@@ -113,7 +115,7 @@ class Projected:
 
     def loaded(self) -> Self:
         """With the values in memory if they fit, for steps that go through them many times."""
-        fits = 4 * np.prod(self.values.shape, dtype=float) < 0.7 * self.job.spare_memory(self.sizes)
+        fits = 4 * np.prod(self.values.shape, dtype=float) < _SHARE_FOR_VALUES * self.job.spare_memory(self.sizes)
         return replace(self, values=self.values[:]) if fits else self
 
     def tell_cost_of_shuffling(self, permutations: int) -> None:

@@ -19,11 +19,11 @@ from bsha_cli.formats import store
 from bsha_cli.formats.checkpoints import FolderCheckpoints
 from bsha_cli.formats.files import PathLike
 from bsha_cli.options import Settings
-from bsha_cli.parallel import use_threads
+from bsha_cli.parallel import thread_count, use_threads
 from bsha_cli.progress import log
 from bsha_cli.settings import Runtime
 from bsha_cli.steps import provenance
-from bsha_cli.steps.needs import Sizes, needs
+from bsha_cli.steps.needs import Sizes, for_each_thread, needs
 
 _LIBRARIES = ("numpy", "scipy", "numba", "h5py", "nibabel", "nilearn", "pgenlib", "cupy")
 _INPUTS_IN_HISTORY = 70
@@ -87,6 +87,11 @@ class Job:
     def spare_memory(self, sizes: Sizes) -> float:
         """Bytes beyond what the step cannot do without."""
         return limits.memory_at_hand(self.runtime.memory) - needs(self.command, sizes)[0]
+
+    def fit_threads(self, sizes: Sizes, share: float) -> None:
+        """Go on with no more threads than a `share` of the spare memory has room for."""
+        extra = max(share * self.spare_memory(sizes), 0) // for_each_thread(self.command, sizes)
+        self._stack.enter_context(use_threads(min(thread_count(), 2 + int(extra))))
 
     def caution(self, text: str) -> None:
         """A warning that the report repeats, and which therefore names no person."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 _INTERPRETER = 250e6
-_PER_VOXEL = {"sample": 1600, "estimate": 400, "smooth": 3000, "permute": 900, "compare": 4000}
+_PER_VOXEL = {"sample": 2600, "estimate": 400, "smooth": 3400, "permute": 900, "compare": 5400}
 _PER_VOXEL_FOR_TWINS = {"sample": 9000, "estimate": 400, "smooth": 9000, "permute": 3000, "compare": 14000}
 
 
@@ -13,8 +13,14 @@ class Sizes:
     voxels: int = 0
     variants: int = 0
     twins: bool = False
+    gpu: bool = False
     imported: bool = False  # the GRM
     smooth: bool = False  # the estimate
+
+
+def for_each_thread(command: str, sizes: Sizes) -> float:
+    """Bytes that an analysis takes for each thread past the two that `needs` allows for."""
+    return (needs(command, sizes)[0] - _INTERPRETER) / 3
 
 
 def needs(command: str, sizes: Sizes) -> tuple[float, float]:
@@ -28,11 +34,15 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
     elif command == "phenotypes":
         memory, disk = 200 * voxels, 4 * people * voxels
     elif command == "project":
-        # The eigendecomposition holds three matrices of float64.
-        memory, disk = 25 * matrix + 20_000 * people + 100 * voxels, 4 * (matrix + people * voxels)
+        # The eigendecomposition holds three matrices of float64, unless a GPU does.
+        memory = (12 if sizes.gpu else 25) * matrix + 20_000 * people + 100 * voxels
+        disk = 4 * (matrix + people * voxels)
     elif command in _PER_VOXEL:
         per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)["smooth" if sizes.smooth else command]
-        memory, disk = per_voxel * voxels + 20_000 * people, 100 * voxels
+        # Past 6,000 unrelated people the grid of h² grows finer, to five times as many points.
+        holds_tables = not sizes.twins and (sizes.smooth or command in ("sample", "compare"))
+        fineness = min(max(people / 6000, 1), 5) if holds_tables else 1
+        memory, disk = per_voxel * fineness * voxels + 20_000 * people, 100 * voxels
     else:
         memory, disk = 400 * voxels, 100 * voxels
     return _INTERPRETER + memory, disk

@@ -114,7 +114,7 @@ def test_many_jobs_start_at_once_with_nowhere_to_keep_compiled_code():
         name: value for name, value in os.environ.items() if name not in ("XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
     }
     environment |= {"HOME": nowhere, "TMPDIR": str(Path.cwd())}
-    jobs = [process(f"estimate projected.h5 --part {index}/3 -o part{index}.h5", env=environment) for index in (1, 2, 3)]
+    jobs = [process(f"estimate projected.h5 --part {index}/3 -o {index}.h5", env=environment) for index in (1, 2, 3)]
     for job in jobs:
         lines = job.communicate()[1].splitlines()
         assert job.returncode == 0 and all(line[:2] == "20" for line in lines), lines

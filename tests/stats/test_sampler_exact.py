@@ -1,14 +1,17 @@
 """The sampler is the paper's model."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from scipy import integrate, stats
 
 from bsha_cli.settings import SamplerSettings
+from bsha_cli.stats.sampler.ising import Ising, Spins
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.spatial.graph import Graph
 from bsha_cli.stats.unrelated.published import PublishedEvidence
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests.reference.dense import restricted_loglik
@@ -23,6 +26,21 @@ TINY = Anatomy(
     np.array([[0, 1]]),
 )
 PLAIN = SamplerSettings(screen=False, temper=1, chains=1, iterations=200_000, burn_in=1000)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_sweeps_of_long_runs_match_enumeration(backwards):
+    """Many copies of a triangle with a tail, so that each colour fills several tiles."""
+    edges, field, copies = np.array([[0, 1], [1, 2], [2, 0], [2, 3]]), np.array([1.0, -2, 0.3, 0.8]), 2501
+    graph = Graph.from_edges(edges + 4 * np.arange(copies)[:, None, None], 4 * copies)
+    nodes, rng, seen = np.argsort(graph.colours, kind="stable"), np.random.default_rng(0), np.zeros(16)
+    spins = Spins(Ising.on(graph, -0.2, 0.7, nodes), np.zeros(len(nodes), bool))
+    for _ in range(100):
+        spins.sweep(field[nodes % 4].astype(np.float32), 10, rng, backwards)
+        seen += np.bincount(spins.on[np.argsort(nodes)].reshape(-1, 4) @ [8, 4, 2, 1], minlength=16)
+    states = np.array(list(product((0, 1), repeat=4)))
+    weights = np.exp(states @ (field - 0.2) + 0.7 * np.sum(states[:, edges[:, 0]] == states[:, edges[:, 1]], axis=1))
+    assert stats.chisquare(seen, seen.sum() * weights / weights.sum()).pvalue > 0.001
 
 
 def tiny_study(people, seed):

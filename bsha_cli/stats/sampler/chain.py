@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bsha_cli.arrays import Array
+from bsha_cli.parallel import cached
 from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.ising import Spins
 from bsha_cli.stats.sampler.mixture import Mixture
@@ -39,7 +40,6 @@ class Chain:
         self.voxels = Spins(model.support.voxel_prior, u)
         self.regions = Spins(model.support.region_prior, np.logical_or(c, not model.settings.region_level))
         self.adopt(mixture)
-        self._tally = np.zeros((len(model.levels), len(u)), np.float32)
         self._region_tally = np.zeros(len(c), np.int64)
         self._trace: list[list[float]] = []
 
@@ -47,6 +47,10 @@ class Chain:
         """Go on from a copy of `mixture`."""
         self.mixture = replace(mixture, atoms=mixture.atoms.copy(), weights=mixture.weights.copy())
         self._mixed, self.log_factor = self.mixture.likelihood(self.model)
+
+    @cached
+    def _tally(self) -> Array:
+        return np.zeros((len(self.model.levels), len(self.voxels.on)), np.float32)
 
     @property
     def active(self) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bsha_cli.arrays import Array
 from bsha_cli.stats.kernels import find_root, kernel, log32, random_words, unit_float
@@ -28,19 +29,25 @@ class Ising:
     """The prior log odds of a node are `isolated` + 2 φ (its neighbours that are on)."""
 
     neighbours: Array
+    runs: Array  # the first and the number of consecutive nodes of which no two are neighbours
     phi: float
     isolated: Array
     unbonded: Array  # the log odds without its edges in this graph
 
     @classmethod
     def on(cls, graph: Graph, mu: float, phi: float, nodes: Array | None = None) -> Self:
-        """The prior on `nodes` (by default all) of `graph`, given that all the others are off."""
+        """The prior on `nodes` (by default all) of `graph`, given that all the others are off.
+
+        Sweeps are quickest where nodes of one colour come together.
+        """
         nodes = np.arange(graph.size) if nodes is None else nodes
         part = graph.subgraph(nodes)
         isolated = mu - phi * graph.degree[nodes]
         neighbours = part.neighbours if phi else np.empty((len(nodes), 0), np.uint32)
         unbonded = isolated + phi * part.degree
-        return cls(neighbours, float(phi), isolated.astype(np.float32), unbonded.astype(np.float32))
+        starts = np.flatnonzero((np.diff(graph.colours[nodes], prepend=-1) != 0) | (np.arange(len(nodes)) % _TILE == 0))
+        runs = np.column_stack([starts, np.diff(starts, append=len(nodes))])
+        return cls(neighbours, runs, float(phi), isolated.astype(np.float32), unbonded.astype(np.float32))
 
 
 class Spins:
@@ -59,7 +66,7 @@ class Spins:
         """Gibbs sweeps over the nodes in order."""
         prior = self.prior
         odds, coupling = prior.isolated + field, np.float32(2 * prior.phi)
-        _sweep(self.on, self._count, prior.neighbours, odds, coupling, sweeps, backwards, new_seed(rng))
+        _sweep(self.on, self._count, prior.neighbours, prior.runs, odds, coupling, sweeps, backwards, new_seed(rng))
 
     def flip_patches(self, field: Array, rng: np.random.Generator) -> None:
         """A Swendsen-Wang move. Past the critical coupling, single flips cannot turn a patch over."""
@@ -92,6 +99,7 @@ def _sweep(
     on: Array,
     count: Array,
     neighbours: Array,
+    runs: Array,
     odds: Array,
     coupling: np.float32,
     sweeps: int,
@@ -100,41 +108,41 @@ def _sweep(
 ) -> None:
     """A node flips if logistic noise falls below minus the log odds of its present state.
 
-    Few do. So a vectorised bound first marks the nodes that might, a flip marks its neighbours too, and only
-    marked nodes take the exact test. The result is that of testing every node in turn.
+    Few do. A run's nodes are independent given the rest, so a vectorised bound marks those that might, and
+    only they take the exact test.
     """
     words = np.empty(_TILE // 2, np.uint64)
     bits = words.view(np.uint32)
-    eights = np.zeros(len(on) // 8 + 1, np.uint64)
+    eights = np.empty(_TILE // 8, np.uint64)
     marked = eights.view(np.uint8)
-    tiles = (len(on) + _TILE - 1) // _TILE
-    for turn in range(sweeps * tiles):
-        first = _TILE * (tiles - 1 - turn % tiles if backwards else turn % tiles)
-        size = min(_TILE, len(on) - first)
+    busy = np.empty(_TILE // 8, np.uint64)
+    for turn in range(sweeps * len(runs)):
+        first, size = runs[len(runs) - 1 - turn % len(runs) if backwards else turn % len(runs)]
         random_words(seed, turn * len(words), words[: (size + 1) // 2])
+        groups = (size + 7) // 8
+        eights[groups - 1] = 0
         for i in range(np.uint64(size)):
             node = np.uint64(first) + i
             # A float's bits, read as an integer, are nearly its logarithm and never above it.
             least = np.float32(np.float32(unit_float(bits[i])).view(np.int32)) * _LOG_PER_BIT - _LOG_OFFSET
             log_odds = odds[node] + coupling * count[node]
-            marked[node] = least < (-log_odds if on[node] else log_odds)
-        groups = (size + 7) // 8
-        for step in range(groups):
-            group = groups - 1 - step if backwards else step
-            if not eights[np.uint64(first // 8 + group)]:
-                continue
-            for place in range(8):
-                j = np.uint64(8 * group + (7 - place if backwards else place))
-                node = np.uint64(first) + j
-                if marked[node] and j < size:
-                    u, log_odds = unit_float(bits[j]), odds[node] + coupling * count[node]
-                    if log32(u / (np.float32(1) - u)) < (-log_odds if on[node] else log_odds):
-                        change = np.float32(1 - 2 * np.int32(on[node]))
-                        on[node] ^= 1
-                        for k in range(neighbours.shape[1]):
-                            other = neighbours[node, k]
-                            count[other] += change
-                            marked[other] = 1
+            marked[i] = least < (-log_odds if on[node] else log_odds)
+        found = np.uint64(0)
+        for group in range(np.uint64(groups)):  # listed without a branch, which would be mispredicted
+            busy[found] = group
+            found += np.uint64(eights[group] != 0)
+        for place in range(found):
+            marks = eights[busy[place]]
+            while marks:
+                i = np.uint64(8) * busy[place] + (trailing_zeros(marks) >> np.uint64(3))
+                marks &= marks - np.uint64(1)
+                node = np.uint64(first) + i
+                u, log_odds = unit_float(bits[i]), odds[node] + coupling * count[node]
+                if log32(u / (np.float32(1) - u)) < (-log_odds if on[node] else log_odds):
+                    change = np.float32(1 - 2 * np.int32(on[node]))
+                    on[node] ^= 1
+                    for k in range(neighbours.shape[1]):
+                        count[neighbours[node, k]] += change
 
 
 @kernel

@@ -47,7 +47,7 @@ class Mixture:
         """A first state: one component for all the `active` voxels."""
         size = model.settings.components
         counts, sums = np.zeros(size, np.int64), np.zeros((size, len(model.base)))
-        counts[0], sums[0] = active.sum(), active.astype(np.float32) @ model.log_table
+        counts[0], sums[0] = active.sum(), model.loglik(active)
         mixture = cls(np.zeros(size, np.int64), np.zeros(size), 1.0)
         mixture.update(model, Members(counts, sums, np.ones(size, bool)), rng)
         return mixture
@@ -73,9 +73,8 @@ class Mixture:
 
     def members(self, model: Model, active: Array, labels: Array) -> Members:
         counts = np.zeros(len(self.atoms), np.int64)
-        sums = np.zeros((len(self.atoms), len(model.base)))
-        _sum_members(model.log_table, active, labels, counts, sums)
-        return Members(counts, sums, counts < _CROWDED)
+        _count_members(active, labels, counts)
+        return Members(counts, model.sum_logs(active, labels, counts < _CROWDED), counts < _CROWDED)
 
     def update(self, model: Model, members: Members, rng: np.random.Generator) -> None:
         """Draw the atoms, α and the weights given the labels."""
@@ -143,8 +142,8 @@ def _label(
 
 
 @kernel
-def _sum_members(log_table: Array, active: Array, labels: Array, counts: Array, sums: Array) -> None:
-    """Count each component's active members, and add up their rows unless it is crowded."""
+def _count_members(active: Array, labels: Array, counts: Array) -> None:
+    """One vectorised pass for each component, until all the active voxels are counted."""
     uncounted: Any = 0
     for v in range(len(active)):
         uncounted += active[v]
@@ -154,10 +153,6 @@ def _sum_members(log_table: Array, active: Array, labels: Array, counts: Array, 
             count = np.int32(count + ((labels[v] == np.uint16(k)) & active[v]))
         counts[k] = count
         uncounted -= count
-    for v in range(len(labels)):
-        if active[v] & (counts[labels[v]] < _CROWDED):
-            for g in range(log_table.shape[1]):
-                sums[labels[v], g] += log_table[v, g]
 
 
 @helper

@@ -9,6 +9,7 @@ import numpy as np
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.settings import SamplerSettings
 from bsha_cli.stats.evidence import Evidence
+from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.ising import Ising
 from bsha_cli.stats.spatial.anatomy import Anatomy
 
@@ -18,7 +19,7 @@ FLOOR = 50.0
 
 @dataclass(frozen=True)
 class Support:
-    """The `voxels` that may be active, sorted by region, and the Ising priors on them and on the regions."""
+    """The `voxels` that may be active, by region and colour, and the Ising priors on them and on the regions."""
 
     voxels: Array
     region_starts: Array
@@ -28,7 +29,7 @@ class Support:
     @classmethod
     def of(cls, allowed: Array, anatomy: Anatomy, settings: SamplerSettings) -> Self:
         voxels = np.flatnonzero(allowed)
-        voxels = voxels[np.argsort(anatomy.region[voxels], kind="stable")]
+        voxels = voxels[np.lexsort((anatomy.graph_within_regions.colours[voxels], anatomy.region[voxels]))]
         return cls(
             voxels,
             np.searchsorted(anatomy.region[voxels], np.arange(anatomy.n_regions + 1)),
@@ -40,6 +41,10 @@ class Support:
     def region_sizes(self) -> Array:
         return np.diff(self.region_starts)
 
+    @cached_property
+    def image_order(self) -> Array:
+        return np.argsort(self.voxels).astype(np.uint32)
+
     def by_voxel(self, of_regions: Array) -> Array:
         return np.repeat(of_regions, self.region_sizes)
 
@@ -50,12 +55,16 @@ class Support:
 
 @dataclass(frozen=True)
 class Model:
-    """Tempered evidence, each voxel's relative to its `peak`: as logs (V, G) and as likelihoods (G, V)."""
+    """`table` (G, V) holds likelihoods to the power `weight`, each voxel's relative to its `peak`.
+
+    `untempered` is the whole image's evidence table, which the models for all the weights share.
+    """
 
     support: Support
     settings: SamplerSettings
+    untempered: Array
+    weight: float
     peak: Array
-    log_table: Array
     table: Array
     base: Array
     level: Array
@@ -64,18 +73,28 @@ class Model:
 
     @classmethod
     def of(cls, evidence: Evidence, weight: float, support: Support, settings: SamplerSettings) -> Self:
-        log_table = evidence.table[support.voxels]
-        table, peak = np.empty(log_table.shape[::-1], np.float32), np.empty(len(log_table), np.float32)
-        for block in blocks(len(peak), 2048):  # pieces that stay in the cache
-            piece = log_table[block]
-            piece *= np.float32(weight)
-            peak[block] = np.ascontiguousarray(piece.T).max(axis=0)
-            piece -= peak[block, None]
-            table[:, block] = np.exp(np.maximum(piece, np.float32(-FLOOR), out=piece)).T
+        points = evidence.table.shape[1]
+        table, peak = np.empty((points, len(support.voxels)), np.float32), np.empty(len(support.voxels), np.float32)
+        for block in blocks(len(peak), 2**17 // points):  # pieces that stay in the cache
+            piece = np.multiply(evidence.table[support.voxels[block]].T, np.float32(weight), order="C")
+            peak[block] = piece.max(axis=0)
+            piece -= peak[block]
+            np.exp(np.maximum(piece, np.float32(-FLOOR), out=piece), out=table[:, block])
         unit = None if evidence.unit is None else evidence.unit[support.voxels]
         base = np.maximum(evidence.base, 1e-300)
         level, levels = evidence.level, evidence.levels
-        return cls(support, settings, peak, log_table, table, base, level, levels, unit)
+        return cls(support, settings, evidence.table, weight, peak, table, base, level, levels, unit)
+
+    def sum_logs(self, chosen: Array, labels: Array, wanted: Array) -> Array:
+        """(labels, G): the logs of `table`, summed over the `chosen` voxels of each label that is `wanted`."""
+        sums, weight = np.zeros((len(wanted), len(self.base))), np.float32(self.weight)
+        voxels, order = self.support.voxels, self.support.image_order
+        _sum_logs(self.untempered, voxels, order, weight, self.peak, chosen.view(np.uint8), labels, wanted, sums)
+        return sums
+
+    def loglik(self, chosen: Array) -> Array:
+        """(G,) for the `chosen` voxels together, relative to their peaks."""
+        return self.sum_logs(chosen, np.zeros(len(chosen), np.uint16), np.ones(1, bool))[0]
 
     def total_h2(self, atoms: Array, counts: Array, labels: Array, active: Array) -> float:
         """The sum of h² over the active voxels."""
@@ -83,3 +102,24 @@ class Model:
         if self.unit is None:
             return float(values @ counts)
         return float(np.minimum(values[labels] * self.unit, 1) @ active)
+
+
+@kernel
+def _sum_logs(
+    untempered: Array,
+    voxels: Array,
+    order: Array,
+    weight: np.float32,
+    peak: Array,
+    chosen: Array,
+    labels: Array,
+    wanted: Array,
+    sums: Array,
+) -> None:
+    floor = np.float32(-FLOOR)
+    for v in order:  # the table is read far faster from end to end
+        if chosen[v] & wanted[labels[v]]:
+            row, into, top = untempered[voxels[v]], sums[labels[v]], peak[v]
+            for g in range(len(row)):
+                value = weight * row[g] - top
+                into[g] += value if value > floor else floor  # max would not vectorise

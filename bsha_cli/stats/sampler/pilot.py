@@ -72,5 +72,5 @@ def _is_hollow(dense: Chain, sparse: Chain) -> bool:
     """
     model = dense.model
     ground = (dense.active > 0) & ~Graph(model.support.voxel_prior.neighbours).grow(sparse.active > 0)
-    evidence = ground.astype(np.float32) @ model.log_table + model.peak[ground].sum()
+    evidence = model.loglik(ground) + model.peak[ground].sum()
     return bool(evidence.max() < 0 or model.level[evidence.argmax()] == 1)

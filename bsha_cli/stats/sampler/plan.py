@@ -1,16 +1,19 @@
 """What is settled before the chains run: the likelihood's weight, the screen and a first mixture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.parallel import pmap
+from bsha_cli.parallel import pmap, thread_count
 from bsha_cli.progress import track
 from bsha_cli.settings import SamplerSettings
 from bsha_cli.stats.evidence import Evidence
+from bsha_cli.stats.permutation import batches
 from bsha_cli.stats.sampler.mixture import Mixture
 from bsha_cli.stats.sampler.model import Model, Support
 from bsha_cli.stats.sampler.pilot import Pilot, best_start, chain_from
@@ -59,8 +62,9 @@ class Planner:
             significant = enhanced_scores(study, graph) > test.critical
         weight = 1.0 if settings.temper == "auto" else settings.temper
         if settings.temper == "auto" and not settings.as_published and self._noise_is_smooth(study):
-            folds = track(range(FOLDS), "Choosing a weight", FOLDS)
-            scores = np.array([self._score_weights(study, fold, test) for fold in folds])
+            groups = batches(FOLDS, thread_count())  # so that the threads get equal shares of the pilots
+            groups_shown = track(groups, "Choosing a weight", len(groups))
+            scores = np.vstack([self._score_weights(study, folds, test) for folds in groups_shown])
             # Of equally good weights, the smallest claims least.
             weight = WEIGHTS[::-1][int(np.argmax(scores.sum(axis=0)[::-1]))]
         return replace(self._at(evidence, weight, significant), test=test, weight_scores=scores)
@@ -73,17 +77,26 @@ class Planner:
         ends = noise[:, edges[:: 1 + len(edges) // 50_000]]
         return bool(np.mean(ends[..., 0] * ends[..., 1]) > _WHITE * np.mean(ends**2))
 
-    def _score_weights(self, study: Study, fold: int, test: ScreenTest | None) -> list[float]:
-        """The held-out log likelihood of each weight's screened pilot."""
-        training, held_out = study.hold_out(fold)
-        evidence, significant = training.evidence(), None
-        if test is not None:
-            # The null distribution depends on the noise's smoothness, not on the fold. The whole study has
-            # passed, so the fold's best voxel passes too; otherwise a marginal study could not choose.
-            enhanced = enhanced_scores(training, self.anatomy.graph)
-            significant = enhanced >= min(test.critical, enhanced.max())
-        plans = pmap(lambda weight: self._at(evidence, weight, significant, fold + 1), WEIGHTS)
-        return [held_out.score(plan.pilot.h2) if plan.pilot else 0.0 for plan in plans]
+    def _score_weights(self, study: Study, folds: range, test: ScreenTest | None) -> Array:
+        """(folds, WEIGHTS): the held-out log likelihood of each weight's screened pilot."""
+
+        def prepare(fold: int) -> Callable[[float], float]:
+            training, held_out = study.hold_out(fold)
+            evidence, significant = training.evidence(), None
+            if test is not None:
+                # The null distribution depends on the noise's smoothness, not on the fold. The whole study has
+                # passed, so the fold's best voxel passes too; otherwise a marginal study could not choose.
+                enhanced = enhanced_scores(training, self.anatomy.graph)
+                significant = enhanced >= min(test.critical, enhanced.max())
+
+            def score(weight: float) -> float:
+                pilot = self._at(evidence, weight, significant, fold + 1).pilot
+                return held_out.score(pilot.h2) if pilot else 0.0
+
+            return score
+
+        scores = pmap(lambda task: task[0](task[1]), product(map(prepare, folds), WEIGHTS))
+        return np.reshape(scores, (len(folds), -1))
 
     def _at(self, evidence: Evidence, weight: float, significant: Array | None, fold: int = 0) -> Plan:
         """The plan for one weight, screened by the `significant` voxels if they are given."""

@@ -107,7 +107,7 @@ class Sampler:
 
     def _as_h2(self, record: Record, support: Support) -> Record:
         """`record` with its tally over levels of h², and its voxels in the image's order."""
-        tally = record.tally[:, np.argsort(support.voxels)]
+        tally = record.tally[:, support.image_order]
         return replace(record, tally=self._published.mass_of_h2(tally) if self.settings.as_published else tally)
 
     def frame(self) -> Frame:

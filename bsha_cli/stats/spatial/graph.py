@@ -1,6 +1,7 @@
 """Neighbour graphs, held as a table with one padded row for each node."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Self
 
@@ -33,6 +34,13 @@ class Graph:
     def degree(self) -> Array:
         return np.count_nonzero(self.neighbours < self.size, axis=1)
 
+    @cached_property
+    def colours(self) -> Array:
+        """A small number for each node, which none of its neighbours has."""
+        colours = np.full(self.size + 1, -1, np.int32)
+        _colour(self.neighbours, colours, np.full(self.neighbours.shape[1] + 2, -1, np.int32))
+        return colours[:-1]
+
     def subgraph(self, nodes: Array) -> Self:
         """The graph among `nodes`, numbered in that order."""
         renumbered = np.full(self.size + 1, len(nodes), np.uint32)
@@ -41,7 +49,9 @@ class Graph:
 
     def grow(self, chosen: Array) -> Array:
         """The mask `chosen`, with its neighbours."""
-        return chosen | np.append(chosen, False)[self.neighbours].any(axis=1)
+        grown = np.append(chosen, False)
+        grown[self.neighbours.compress(chosen, axis=0).ravel().astype(np.intp)] = True
+        return grown[:-1]
 
     def clusters(self, chosen: Array) -> tuple[Array, Array]:
         """The nodes of the mask `chosen`, and for each the number of its connected cluster, from 0."""
@@ -56,6 +66,17 @@ def _list_neighbours(edges: Array, filled: Array, neighbours: Array) -> None:
             node = edges[e, side]
             neighbours[node, filled[node]] = edges[e, 1 - side]
             filled[node] += 1
+
+
+@kernel
+def _colour(neighbours: Array, colours: Array, barred_for: Array) -> None:
+    for node in range(len(neighbours)):
+        for k in range(neighbours.shape[1]):
+            barred_for[colours[neighbours[node, k]]] = node
+        colour = 0
+        while barred_for[colour] == node:
+            colour += 1
+        colours[node] = colour
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -14,13 +15,20 @@ from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
 from bsha_cli.stats.unrelated import reml
 
 
+def _columns(rows: Array, chosen: Array) -> Array:
+    """`rows[:, chosen]` for ascending columns, which as an index would leave a slow, column-major copy."""
+    return rows if len(chosen) == rows.shape[1] else rows.take(chosen, axis=1)
+
+
 @dataclass(frozen=True)
 class UnrelatedStudy:
     """Rotated `values` (V, m), scaled to a mean square of 1, and their sorted `eigenvalues` (m,).
 
     `basis` (N, m) is given where permutations must shuffle people; it then ends with any ancestry
-    components, whose part of each voxel is `ancestry` (V, pcs). `held_out`
-    lists columns that are ignored. They get zero weight, which costs less than copying the rest.
+    components, whose part of each voxel is `ancestry` (V, pcs).
+
+    `held_out` lists columns that are ignored. They get zero weight, which costs less than copying the rest,
+    and `hold_out` then gives the `sums` over the others.
 
     `diagonal` (V,) is the part of the score that the GRM's diagonal gives. Where one person dominates a voxel it
     is most of the score, and shuffled eigenvalues do not mimic it, so their test leaves it out.
@@ -32,6 +40,7 @@ class UnrelatedStudy:
     diagonal: Array | None = None
     ancestry: Array | None = None
     held_out: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    sums: Array | None = None
 
     @property
     def n_voxels(self) -> int:
@@ -68,25 +77,55 @@ class UnrelatedStudy:
         return fill_by_blocks(np.empty((weights.shape[1], self.n_voxels), np.float32).T, compute)
 
     @cached
+    def _grid(self) -> Array:
+        return h2_grid(unrelated_standard_error(self.eigenvalues))
+
+    @cached
+    def _variances(self) -> Array:
+        """(m, G - 1) variances at each h² above 0, over their geometric mean."""
+        variances = 1 + np.outer(self.eigenvalues - 1, self._grid[1:])
+        return variances / np.exp(np.log(variances).mean(axis=0))
+
+    def _sums_over(self, *groups: Array) -> Array:
+        """(groups, V, G + 1) sums over groups of columns: of z², of (λ - mean λ) z², and of z² / variance - z².
+
+        Subtracting z² keeps float32 exact.
+        """
+        centred = self.eigenvalues - self.eigenvalues.mean()
+        terms = np.column_stack([np.ones(len(centred)), centred, 1 / self._variances - 1]).astype(np.float32)
+        weights = [(group, terms[group]) for group in groups]
+
+        def compute(block: slice) -> Array:
+            squares = np.square(self.values[block])
+            return np.stack([_columns(squares, group) @ own for group, own in weights], axis=1)
+
+        sums = np.empty((len(groups), self.n_voxels, terms.shape[1]), np.float32)
+        fill_by_blocks(sums.swapaxes(0, 1), compute)
+        return sums
+
+    @cached
+    def _sums(self) -> Array:
+        return self._sums_over(self.used)[0] if self.sums is None else self.sums
+
+    @cached
+    def _fold_sums(self) -> Array:
+        return self._sums_over(*(self.used[fold::FOLDS] for fold in range(FOLDS)))
+
+    @cached
     def _curves(self) -> Curves:
         """log L(h) = -½ Σ log(h λ + 1 - h) - (m/2) log Σ z² / (h λ + 1 - h), less its value at 0.
 
         This is the profile REML likelihood, and also the likelihood with v integrated out under 1/v.
         """
-        grid = h2_grid(unrelated_standard_error(self.eigenvalues))
-        variance = 1 + np.outer(self.eigenvalues[self.used] - 1, grid)
-        # Dividing by the geometric mean folds the determinant into Q, and subtracting 1 keeps float32 exact.
-        excess = np.exp(np.log(variance).mean(axis=0)) / variance - 1
-        excess[:, 0] = 1
-        full = self._spread(excess)
+        sums, determinant = self._sums, np.log(self._variances[self.used]).sum(axis=0).astype(np.float32)
 
         def compute(block: slice) -> Array:
-            sums = np.square(self.values[block]) @ full
-            ratio = sums / sums[:, :1]
-            ratio[:, 0] = 0
-            return np.log1p(np.maximum(ratio, np.float32(-1 + 1e-6))) * np.float32(-len(variance) / 2)
+            ratio = np.maximum(sums[block, 2:] / sums[block, :1], np.float32(-1 + 1e-6))
+            return (np.log1p(ratio) * len(self.used) + determinant) / -2
 
-        return Curves(fill_by_blocks(np.empty((self.n_voxels, len(grid)), np.float32), compute), grid)
+        table = np.zeros((self.n_voxels, len(self._grid)), np.float32)
+        fill_by_blocks(table[:, 1:], compute)
+        return Curves(table, self._grid)
 
     def curves(self) -> Curves:
         return self._curves
@@ -94,11 +133,12 @@ class UnrelatedStudy:
     def evidence(self) -> Evidence:
         grid = self._curves.grid
         points = len(grid) - 1
-        return Evidence(self._curves.table[:, 1:], np.full(points, 1 / points), np.arange(points) + 1, grid)
+        return Evidence(self._curves.table[:, 1:].copy(), np.full(points, 1 / points), np.arange(points) + 1, grid)
 
     def hold_out(self, fold: int) -> tuple[Self, Curves]:
         """Rotated values are independent whatever the spatial correlation; folds interleave them."""
-        training = replace(self, held_out=np.union1d(self.held_out, self.used[fold::FOLDS]))
+        sums = reduce(np.add, (each for number, each in enumerate(self._fold_sums) if number != fold))
+        training = replace(self, held_out=np.union1d(self.held_out, self.used[fold::FOLDS]), sums=sums)
         return training, Curves(self._curves.table - training.curves().table, self._curves.grid)
 
     @cached
@@ -108,16 +148,19 @@ class UnrelatedStudy:
         return (kept - kept.mean()) * self.standard_error / 2
 
     def scores(self, shuffles: Shuffles) -> Array:
+        if self.sums is not None and not any(shuffles):
+            return np.tile(self.whole_score(), (len(shuffles), 1))
         if self.basis is not None and any(shuffles):
             return self._scores_of_shuffled_people(shuffles, self.basis)
         scores = self._scores_of_shuffled_eigenvalues(shuffles)
-        if self.diagonal is not None and self.basis is None and not len(self.held_out):
+        if self.diagonal is not None and self.basis is None and self.sums is None:
             scores[[rng is None for rng in shuffles]] -= self.diagonal
         return scores
 
     def whole_score(self) -> Array:
         """(V,), the diagonal's part included."""
-        return self._scores_of_shuffled_eigenvalues([None])[0]
+        shift = float(self.eigenvalues[self.used].mean() - self.eigenvalues.mean())
+        return (self._sums[:, 1] / self._sums[:, 0] - shift) * (len(self.used) * self.standard_error / 2)
 
     def _scores_of_shuffled_eigenvalues(self, shuffles: Shuffles) -> Array:
         orders = [self._contrast if rng is None else rng.permutation(self._contrast) for rng in shuffles]
@@ -133,7 +176,7 @@ class UnrelatedStudy:
         weights = np.stack([np.full(len(self.used), 1 / len(self.used)), self._contrast]).astype(np.float32)
 
         def compute(block: slice) -> Array:
-            residuals = basis @ self.values[block][:, self.used].T
+            residuals = basis @ _columns(self.values[block], self.used).T
             if self.ancestry is not None:
                 residuals += components @ self.ancestry[block].T
             sums = np.stack([weights @ np.square(basis.T @ residuals[order]) for order in orders])
@@ -164,7 +207,7 @@ class UnrelatedStudy:
         curves, kept = self._curves, self.eigenvalues[self.used]
 
         def compute(block: slice) -> Array:
-            values = self.values[block][:, self.used] if len(self.held_out) else self.values[block]
+            values = _columns(self.values[block], self.used)
             return reml.refine(values, kept, Curves(curves.table[block], curves.grid), intervals)
 
         fits = fill_by_blocks(np.empty((self.n_voxels, len(reml.OUTPUTS))), compute)
