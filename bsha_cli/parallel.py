@@ -19,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SCHEDULER_GRANTS = ("SLURM_CPUS_PER_TASK", "NSLOTS", "PBS_NP", "NCPUS", "LSB_DJOB_NUMPROC")
+_FEWEST_FOR_WIDE_BLAS = 2000
 _local = threading.local()
 
 
@@ -54,9 +55,12 @@ def use_threads(count: int | None = None) -> Iterator[None]:
         _local.threads = before
 
 
-def wide_blas() -> AbstractContextManager[Any]:
-    """Give all the threads to BLAS, for one large call."""
-    return threadpool_limits(thread_count())
+def wide_blas(people: int) -> AbstractContextManager[Any]:
+    """Give all the threads to BLAS, for the eigendecomposition of a large study.
+
+    They change its rounding, which the sampler turns into Monte Carlo error. A small study gains under a second.
+    """
+    return threadpool_limits(thread_count() if people >= _FEWEST_FOR_WIDE_BLAS else 1)
 
 
 def stop_if_cancelled() -> None:

@@ -100,7 +100,7 @@ def _write_genotypes(
         return unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, again, settings.linkage)
 
     write_bed(folder / "genotypes", ids, calls())
-    with wide_blas():
+    with wide_blas(len(ids)):
         eigenvalues, basis = np.linalg.eigh(unrelated.grm_of(calls(), len(ids)))
         return basis.astype(np.float32) @ unrelated.rotated_values(truth, eigenvalues, settings.fwhm, rng)
 

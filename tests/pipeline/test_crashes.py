@@ -10,23 +10,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bsha_cli.steps.provenance import record_of
 from tests.commands import arguments, bsha, write
 from tests.conftest import absent
 
+ALWAYS = "--checkpoint-every 0"
 STEPS = {
     "genotypes": "genotypes --bfile genotypes",
-    "grm": "grm genotypes.h5",
+    "grm": f"grm genotypes.h5 {ALWAYS}",
     "atlas": "atlas --atlas atlas.nii.gz",
-    "phenotypes": "phenotypes --atlas atlas.h5 --pattern 'images/{id}.nii.gz'",
-    "project": "project grm.h5 phenotypes.h5",
-    "sample": "sample projected.h5 --temper 1 --iterations 200 --burn-in 100",
-    "estimate": "estimate projected.h5",
-    "permute": "permute projected.h5 --permutations 300",
-    "compare": "compare projected.h5",
+    "phenotypes": f"phenotypes --atlas atlas.h5 --pattern 'images/{{id}}.nii.gz' {ALWAYS}",
+    "project": f"project grm.h5 phenotypes.h5 {ALWAYS}",
+    "sample": f"sample projected.h5 --temper 1 --iterations 200 --burn-in 100 {ALWAYS}",
+    "estimate": f"estimate projected.h5 {ALWAYS}",
+    "permute": f"permute projected.h5 --permutations 300 {ALWAYS}",
+    "compare": f"compare projected.h5 {ALWAYS}",
     "families": "families families.csv",
     "maps": "maps posterior.h5",
     "report": "report posterior.h5",
+    "merge": "merge part.h5",
+    "sensitivity": "sensitivity posterior.h5",
+    "simulate": "simulate --shape cube --side 12 --patch-size 20 --people 50 --snps 500",
 }
 QUICK = ("phenotypes", "project", "sample", "maps")
 CASES = [pytest.param(name, marks=() if name in QUICK else pytest.mark.verify) for name in STEPS]
@@ -37,41 +40,53 @@ def _inputs(study, _in_an_empty_folder):
     for path in (*study.iterdir(), *study.glob("results/*.h5")):
         Path(path.name).symlink_to(path)
     write("families.csv", "id,family,zygosity\na,1,MZ\nb,1,MZ\nc,2,DZ\nd,2,DZ\n")
+    bsha("estimate projected.h5 --part 1/1 -o part.h5")
 
 
-def process(*parts, prefix=(), **options):
+def process(*parts, **options):
     return subprocess.Popen(
-        [*prefix, sys.executable, "-m", "bsha_cli", *arguments(parts)], stderr=subprocess.PIPE, text=True, **options
+        [sys.executable, "-m", "bsha_cli", *arguments(parts)], stderr=subprocess.PIPE, text=True, **options
     )
 
 
 def contents(path):
-    return {file.name: file.read_bytes() for file in (path.glob("[!.]*") if path.is_dir() else [path])}
+    """A file's bytes, or those of each visible file in a folder."""
+    if not path.is_dir():
+        return path.read_bytes()
+    return {file.name: contents(file) for file in path.glob("[!.]*")}
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(10, marks=pytest.mark.verify)])
+def seconds_of(*parts):
+    start = time.monotonic()
+    with process(*parts) as running:
+        errors = running.communicate()[1]
+    assert running.returncode == 0, errors
+    return time.monotonic() - start
+
+
+@pytest.mark.parametrize("kills", [2, pytest.param(12, marks=pytest.mark.verify)])
 @pytest.mark.parametrize("step", CASES)
 def test_a_kill_leaves_a_whole_output_or_none(step, kills):
     out, rng = Path("out/result"), np.random.default_rng(0)
-    bsha(STEPS[step], "-o", out)
-    earlier, fingerprint = contents(out), record_of(out)["fingerprint"]
+    duration, earlier = seconds_of(STEPS[step], "-o", out), contents(out)
     for attempt in range(kills):
         if fresh := attempt % 2:
             shutil.rmtree("out")
         with process(STEPS[step], "-o", out) as running:
-            # Half the kills fall while the draft is being written, and the rest at any time.
-            deadline = time.monotonic() + (rng.uniform(0.1, 1.5) if attempt % 4 > 1 else 60)
-            while running.poll() is None and time.monotonic() < deadline and not any(Path("out").rglob("*.draft")):
-                time.sleep(0.001)
-            time.sleep(rng.uniform(0, 0.01))
+            if attempt % 4 > 1:
+                time.sleep(rng.uniform(0.3, 1) * duration)
+            else:  # while the output is being written
+                while running.poll() is None and not [*Path().glob("out/.*.draft"), *out.glob(".*.draft")]:
+                    time.sleep(0.001)
+                time.sleep(rng.uniform(0, 0.01))
             running.kill()
-        if out.exists():
-            unfinished_folder = out.is_dir() and not (out / "summary.json").exists()
-            assert unfinished_folder or record_of(out)["fingerprint"] == fingerprint
-            assert unfinished_folder or step == "report" or contents(out).keys() == earlier.keys()
-        assert out.exists() or fresh
-        bsha(STEPS[step], "-o", out)
-        assert not any(Path("out").rglob("*.draft"))
+        if out.is_dir() and not (out / "summary.json").exists():  # caught while its files were being moved in
+            assert contents(out).items() <= earlier.items()
+        else:
+            assert contents(out) == earlier if out.exists() else fresh
+        seconds_of(STEPS[step], "-o", out)
+        assert contents(out) == earlier
+        assert list(Path("out").iterdir()) == [out] and not any(out.glob(".*"))
 
 
 @pytest.mark.parametrize("step", CASES)
@@ -79,32 +94,23 @@ def test_a_full_disk_gets_one_message_and_spares_the_earlier_output(step):
     """The disk is a small tmpfs in a private namespace. It fills after the step's own check for room."""
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         absent("A mount namespace")
-    bsha(STEPS[step], "-o earlier")
+    command = STEPS[step].removesuffix(ALWAYS)
+    bsha(command, "-o earlier")
     Path("disk").mkdir()
     script = """mount -t tmpfs -o size=20m none disk && cp -r earlier disk/result &&
-        head -c 8192 /dev/zero > disk/last && { cat /dev/zero > disk/filler; rm disk/last; } 2> /dev/null
+        head -c $ROOM /dev/zero > disk/last && { cat /dev/zero > disk/filler; rm disk/last; } 2> /dev/null
         "$@"; status=$?
         rm -r disk/filler; cp -r disk after; exit $status"""
     unchecked = "import shutil; usage = shutil.disk_usage('.'); shutil.disk_usage = lambda _: usage; "
     unchecked += "import bsha_cli.__main__"
-    command = [
-        "unshare",
-        "-rm",
-        "sh",
-        "-c",
-        script,
-        "sh",
-        sys.executable,
-        "-c",
-        unchecked,
-        *arguments([STEPS[step], "-o disk/result"]),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
+    python = [sys.executable, "-c", unchecked, *arguments([command, "-o disk/result"])]
+    environment = os.environ | {"ROOM": "0" if step == "sensitivity" else "8192"}  # its table is a line or two
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", script, "sh", *python], capture_output=True, text=True, env=environment
+    )
     assert done.returncode == 1 and done.stderr.count("Error") == 1 and "disk is full" in done.stderr, done.stderr
-    assert os.listdir("after") == ["result"]  # noqa: PTH208
-    assert list(contents(Path("after/result")).values()) == list(contents(Path("earlier")).values()) or contents(
-        Path("after/result")
-    ) == contents(Path("earlier"))
+    assert [path.name for path in Path("after").iterdir()] == ["result"]
+    assert contents(Path("after/result")) == contents(Path("earlier"))
 
 
 def test_many_jobs_start_at_once_with_nowhere_to_keep_compiled_code():

@@ -103,16 +103,34 @@ def test_make_reruns_project_onwards_when_covariates_are_touched(study, program)
     assert make() == ["project", "sample", "maps", "estimate", "maps", "report"]
 
 
-def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, shared):
+@pytest.fixture
+def on_slurm(shared):
+    """Runs a script against a real Slurm, with $RUN for `bsha run --executor slurm`."""
     if os.geteuid() != 0:
         absent("Root, which slurm-local needs,")
+    command, environment = [shared / "slurm-local", "bash", "-c"], os.environ | {"RUN": f"{BSHA} run --executor slurm"}
+    return lambda script: subprocess.run(
+        [*command, script], capture_output=True, text=True, env=environment, timeout=280
+    )
+
+
+@pytest.mark.verify
+def test_the_demo_on_slurm_gives_the_same_bytes(on_slurm):
+    for folder in ("local", "slurm"):
+        shutil.copytree(ROOT / "configs", f"{folder}/configs")
+    bsha("run local/configs/demo.toml --threads 2")
+    done = on_slurm("$RUN slurm/configs/demo.toml")
+    assert done.returncode == 0, done.stderr
+    maps = [path.relative_to("local") for path in Path("local").glob("demo/maps/*/*") if path.name != "summary.json"]
+    assert len(maps) > 15
+    assert [path for path in maps if ("local" / path).read_bytes() != ("slurm" / path).read_bytes()] == []
+
+
+def test_slurm_in_parts_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, on_slurm):
     shutil.rmtree("study/results")
     write(config, config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n")
     write("study/bad.toml", config.read_text().replace("[project]", "[project]\ncolumns = 'height'"))
-    script = "{0} study/study.toml && cp -r study/results good; {0} study/bad.toml".format(
-        f"{BSHA} run --executor slurm"
-    )
-    done = subprocess.run([shared / "slurm-local", "bash", "-c", script], capture_output=True, text=True, timeout=280)
+    done = on_slurm("$RUN study/study.toml && cp -r study/results good; $RUN study/bad.toml")
     assert Path("good/report.html").exists(), done.stderr
     assert not list(Path("good").glob("*.part*"))
     assert_same_maps("good/estimate_reml.h5", study / "results/estimate_reml.h5", atol=1e-3)
@@ -120,3 +138,10 @@ def test_slurm_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, s
         assert stored("good/posterior.h5", name) == pytest.approx(stored(study / "results/posterior.h5", name), abs=0.1)
     log = re.search(r"project failed in Slurm job \S+ Its log is (\S+)\. ", done.stderr)
     assert done.returncode == 1 and "column 'height'" in Path(log[1]).read_text()
+
+
+def test_slurm_is_asked_for_a_gpu(config, on_slurm):
+    """It has none, and says so."""
+    Path("study/results/grm.h5").unlink()
+    done = on_slurm("$RUN --device cuda study/study.toml")
+    assert done.returncode == 1 and re.search("refused the job for grm.*gres", done.stderr), done.stderr

@@ -1,7 +1,5 @@
 """Diagonalising the GRM once the covariates are removed (section 3.4 of the paper), and finding ancestry."""
 
-from contextlib import nullcontext
-
 import numpy as np
 from scipy import linalg
 
@@ -12,8 +10,6 @@ from bsha_cli.stats.precision import unrelated_standard_error
 
 # From here on, the workspace of LAPACK's divide-and-conquer overflows its 32-bit size.
 LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
-# Threads change LAPACK's rounding, which the sampler turns into Monte Carlo error. Below this they save under a second.
-_FEWEST_FOR_THREADS = 2000
 _MOST_ANCESTRY_COMPONENTS = 40
 _FEWEST_TO_HIDE, _DIAGONAL_SHARE = 200, 0.05
 _LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones would
@@ -27,7 +23,7 @@ def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
     covariates = design.shape[1]
     matrix = grm.astype(np.float64, copy=False).T  # symmetric, and LAPACK wants columns
     design = np.asarray(design, like=grm)
-    with wide_blas() if len(matrix) >= _FEWEST_FOR_THREADS else nullcontext():
+    with wide_blas(len(matrix)):
         # P K P, with the covariates' own directions sent below every true eigenvalue, in one update.
         product = matrix @ design
         sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates, like=grm)
