@@ -1,19 +1,18 @@
 """Every command's time and memory, through the command line and through Python, and the targets in draws."""
 
 import contextlib
-import json
 import os
 import shlex
+import shutil
 import sys
 import tempfile
 import time
 
 from benchmarks.common import BSHA, best_of, draw, print_table
 from benchmarks.studies import VOXELS, arguments, bsha, preparation, study
-from bsha_cli import api
 from bsha_cli.cli.main import main as command_line
 
-STUDIES = ["tiny", "adni", "twins", "tenfold", "twins1200", "twins12000"]
+STUDIES = ["tiny", "adni", "tenfold", "twins"]
 ANALYSES = [
     "sample projected.h5 -o posterior.h5",
     "estimate projected.h5 -o reml.h5",
@@ -22,46 +21,76 @@ ANALYSES = [
     "compare projected.h5 -o comparison.h5",
     "maps posterior.h5 -o maps",
     "report posterior.h5 reml.h5 smooth.h5 permutations.h5 comparison.h5 -o report.html",
+    "merge part1.h5 part2.h5 -o merged.h5",
+    "sensitivity posterior.h5 posterior.h5 -o sensitivity.tsv",
+    "info projected.h5",
 ]
-_LONG = 25  # seconds; beside more, start-up is too small to be worth a second run
 # How many times a default run visits each voxel.
 VISITS = {"sample": 20_000, "permute": 1000}
 
 
 def label(command):
-    return command.split()[0] + (" smooth" if "--method" in command else "")
+    return command.split()[0] + (" --method smooth" if "--method" in command else "")
 
 
-def forget_eigenvectors(command, folder):
-    if command.startswith("project"):
+def prepare(command, folder):
+    if command.startswith("project"):  # or its eigenvectors would be reused
         (folder / "projected.h5").unlink(missing_ok=True)
+    elif command.startswith("merge"):
+        for part in (1, 2):
+            bsha(f"estimate projected.h5 --part {part}/2 -o part{part}.h5", folder)
+
+
+def in_shell(command, folder):
+    prepare(command, folder)
+    return bsha(command, folder)
 
 
 def in_python(command, folder):
     """The seconds of the function behind a command, in a process that has already imported and run it."""
-    forget_eigenvectors(command, folder)
-    with contextlib.chdir(folder):
+    prepare(command, folder)
+    with (
+        contextlib.chdir(folder),
+        tempfile.TemporaryFile("w") as unread,
+        contextlib.redirect_stdout(unread),
+        contextlib.redirect_stderr(unread),
+    ):
         start = time.perf_counter()
-        command_line([*shlex.split(command), "--quiet"], standalone_mode=False)
+        command_line(shlex.split(command), standalone_mode=False)
         return time.perf_counter() - start
 
 
+def rounded(seconds):
+    return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f}"
+
+
 def time_study(work, name):
-    folder, unit, rows = study(work, name), draw(), []
+    """A cell of the table for each command."""
+    folder, unit, cells = study(work, name), draw(), {}
     for command in (*preparation(folder), *ANALYSES):
-        forget_eigenvectors(command, folder)
-        cost = bsha(command, folder)
-        visits = VISITS.get(label(command), 0) * (name in ("adni", "twins"))
-        draws = f"{cost.cpu / unit / VOXELS / visits:.1f}" if visits else ""
-        warm = f"{in_python(command, folder):.2f}" if cost.wall < _LONG else ""
-        rows.append([label(command), f"{cost.wall:.2f}", warm, f"{cost.cpu:.1f}", f"{cost.gigabytes:.2f}", draws])
-    facts = api.info(folder / "projected.h5")
-    print("{0}: {n_samples:,} people, {n_voxels:,} voxels, standard error {standard_error:.2f}".format(name, **facts))
-    print(f"A draw takes {unit * 1e9:.2f} ns. The report has {(folder / 'report.html').stat().st_size / 1e6:.1f} MB.")
-    if (folder / "true_h2.nii.gz").exists():
-        api.maps(folder / "posterior.h5", folder / "maps", truth=folder / "true_h2.nii.gz")
-        print("sample:", json.loads((folder / "maps/summary.json").read_text())["accuracy"], "\n")
-    print_table(["command", "seconds", "in Python", "CPU seconds", "GB", "draws a voxel a visit"], rows)
+        cost, step = in_shell(command, folder), label(command)
+        cells[step] = f"{rounded(cost.wall)} / {rounded(in_python(command, folder))} / {cost.gigabytes:.1f}"
+        print(name, step, cells[step], f"({cost.cpu:.1f} s of CPU)", file=sys.stderr)
+        if step in VISITS and name in ("adni", "twins"):
+            print(f"{name}: {step} costs {cost.cpu / unit / VOXELS / VISITS[step]:.1f} draws of {unit * 1e9:.1f} ns.")
+    return cells
+
+
+def time_whole_run(work):
+    folder = study(work, "adni")
+    config = (folder / "study.toml").read_text().replace("[atlas]", '[atlas]\nmask = "analysis.nii.gz"')
+    (folder / "whole.toml").write_text(config)
+    shutil.rmtree(folder / "results", ignore_errors=True)
+    first, again = (bsha("run whole.toml", folder).wall for _ in range(2))
+    print(f"`run` takes the ADNI-size study to a report in {first:.0f} s, and finds it up to date in {again:.1f} s.")
+
+
+def time_more_twins(work):
+    for name in ("twins1200", "twins12000"):
+        folder = study(work, name)
+        costs = [in_shell(command, folder) for command in (*preparation(folder), *ANALYSES[:4])]
+        seconds, peak = sum(cost.wall for cost in costs), max(cost.gigabytes for cost in costs)
+        print(f"{name}: the steps from `families` to `permute` take {seconds:.0f} s and {peak:.1f} GB.")
 
 
 def time_start_up(work):
@@ -69,22 +98,26 @@ def time_start_up(work):
     print(f"bsha --help takes {ours.wall * 1000:.0f} ms, {ours.wall / click.wall:.2f} times `import click`.")
     for name in ("tiny", "twins1200"):
         folder = study(work, name)
-        commands = (*preparation(folder), *ANALYSES)
+        commands = (*preparation(folder), *ANALYSES[:7])
         with tempfile.TemporaryDirectory() as os.environ["NUMBA_CACHE_DIR"]:
-            cold, warm = (sum(bsha(command, folder).wall for command in commands) for _ in range(2))
+            cold, warm = (sum(in_shell(command, folder).wall for command in commands) for _ in range(2))
         del os.environ["NUMBA_CACHE_DIR"]
-        print(f"Compiling for every command on {name} takes {cold - warm:.1f} s.\n")
+        print(f"Compiling for every command on {name} takes {cold - warm:.1f} s.")
 
 
 def main():
-    work, chosen = arguments(__doc__, [*STUDIES, "start-up"])
-    for command in (*preparation(tiny := study(work, "tiny")), *ANALYSES):  # compiles, and imports everything
-        in_python(command, tiny)
+    others = {"whole-run": time_whole_run, "more-twins": time_more_twins, "start-up": time_start_up}
+    work, chosen = arguments(__doc__, [*STUDIES, *others])
+    for folder in (study(work, "tiny"), study(work, "twins1200")):  # compiles, and imports everything
+        for command in (*preparation(folder), *ANALYSES):
+            in_python(command, folder)
+    if columns := {name: time_study(work, name) for name in chosen if name in STUDIES}:
+        steps = dict.fromkeys(step for cells in columns.values() for step in cells)
+        rows = [[f"`{step}`", *(cells.get(step, "") for cells in columns.values())] for step in steps]
+        print_table(["shell s / Python s / GB", *columns], rows)
     for name in chosen:
-        if name == "start-up":
-            time_start_up(work)
-        else:
-            time_study(work, name)
+        if name in others:
+            others[name](work)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ class Runtime(Settings):
 
     threads: int | None = option(None, "Threads (default: the CPUs that this process may use).", minimum=1)
     memory: float | None = option(None, "GB of memory to stay within (default: what is free).", above=0)
-    device: Literal["cpu", "cuda"] = option("cpu", "Where the GRM, its eigenvectors and the rotation are computed.")
     force: bool = option(False, "Replace an output that is not an earlier result of this command.")
+    device: Literal["cpu", "cuda"] = option("cpu", "Where the GRM, its eigenvectors and the rotation are computed.")
     part: str | None = option(None, "Do share I of N, written I/N; `bsha merge` joins the parts.")
     checkpoint_every: float = option(60.0, "Seconds between checkpoints.", minimum=0)
 

@@ -13,7 +13,8 @@ _INTRODUCTION = """\
 # Commands and settings
 
 `make reference` generates this page. A flag `--burn-in` is the key `burn_in` in a config and the field
-`burn_in` in Python. Every step takes `-o OUTPUT`, `--config FILE.toml`, `--quiet` and `--verbose`, and these:
+`burn_in` in Python. Every step takes `-o OUTPUT`, `--config FILE.toml`, `--quiet`, `--verbose` and the first three of
+these. `--device` is for `grm` and `project`, `--part` for the steps that say so, and the last for the long steps.
 """
 
 

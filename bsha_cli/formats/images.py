@@ -42,6 +42,7 @@ class Image:
     count: int
     frames: Callable[[Array], Iterator[Array]]
     names: dict[int, str] = field(default_factory=dict)  # of label codes, where the file has them
+    titles: tuple[str, ...] = ()  # of the frames, likewise
 
     def single(self, places: Array | None = None) -> Array:
         """The values of a file that must hold one frame."""
@@ -173,7 +174,8 @@ def _open_cifti(path: Path) -> Image | None:
         for first in range(0, count, 64):
             yield from stored.scaled(np.ascontiguousarray(matrix[places, first : first + 64].T))
 
-    return Image(str(path), grid, count, frames, names)
+    titles = tuple(title.decode().strip() for title in re.findall(rb"<MapName>([^<]*)", xml))
+    return Image(str(path), grid, count, frames, names, titles)
 
 
 @lru_cache(maxsize=4)

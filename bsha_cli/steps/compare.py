@@ -43,12 +43,11 @@ def compare(
         folds = track(range(FOLDS), "Comparing", FOLDS)
         verdict = Verdict(np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds]))
         job.summary.update(method="comparison", selection="", best=verdict.best, common_h2=common_h2(study))
-        job.summary["scores"] = [
-            _row(verdict, method) for method in METHODS if method != "smooth" or len(data.space.edges)
-        ]
+        methods = [method for method in METHODS if method != "smooth" or len(data.space.edges)]
+        job.summary["scores"] = [_row(verdict, method) for method in methods]
         for row in job.summary["scores"][1:]:
             log.info("Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(**row))
-        job.summary["finding"] = _sentence(verdict, job.summary)
+        job.summary["finding"] = _sentence(verdict, methods, job.summary["common_h2"])
         write_result(job, data.space, {}, np.zeros(len(data.space), bool), fold_scores=verdict.scores)
     return job.out
 
@@ -65,12 +64,11 @@ def _row(verdict: Verdict, method: str) -> store.Tree:
     }
 
 
-def _sentence(verdict: Verdict, summary: store.Tree) -> str:
+def _sentence(verdict: Verdict, methods: list[str], common: float) -> str:
     best = verdict.best
     if best == "none":
         return "Report no map: none predicts held-out data clearly better than no heritability does."
-    detail = f"h² = {summary['common_h2']:.2f}" if best == "constant" else f"`{_COMMANDS[best]}`"
-    others = [row["method"] for row in summary["scores"][1:] if row["method"] != best]
-    close = [_NAMES[method] for method in others if not verdict.beats(best, method)]
+    detail = f"h² = {common:.2f}" if best == "constant" else f"`{_COMMANDS[best]}`"
+    close = [_NAMES[method] for method in methods if method not in ("none", best) and not verdict.beats(best, method)]
     rivals = f", though not clearly better than {' or '.join(close)}" if close else ""
     return f"Report {_NAMES[best]} ({detail}): it predicts held-out data best{rivals}."

@@ -110,6 +110,11 @@ def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Im
                 f"{stack.source} holds {stack.count:,} images, but {people.source} lists {len(people):,} people. "
                 "List one ID for each image, in order; a header must be `id` or be named with --id-column."
             )
+        if sorted(stack.titles) == sorted(people.iid) and list(stack.titles) != people.iid.tolist():
+            raise InputError(
+                f"{stack.source} names its images after the people of {people.source}, but in another order. "
+                "List the IDs in the order of its maps."
+            )
         return Images(people, [], stack)
     if paths["pattern"]:
         return Images(*imagelists.from_pattern(paths["pattern"][0]))

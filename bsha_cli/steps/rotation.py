@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
@@ -38,7 +37,7 @@ class Rotation:
     eigenvalues: Array
     basis: Array
     pcs: int
-    library: ModuleType
+    kept_on_device: Array
 
     @property
     def kept(self) -> slice:
@@ -48,13 +47,9 @@ class Rotation:
     def weights(self) -> Array:
         return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
 
-    @cached_property
-    def _on_device(self) -> Array:
-        return self.library.asarray(self.basis[:, self.kept])
-
     def residualise(self, traits: Array, rank_normalize: bool) -> Residuals:
         removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
-        return residualise(traits, removed, self._on_device, rank_normalize, self.weights, self.pcs)
+        return residualise(traits, removed, self.kept_on_device, rank_normalize, self.weights, self.pcs)
 
 
 def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:
@@ -85,7 +80,8 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
         if job.checkpoints.due("spectrum"):
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
-    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs, library)
+    on_device = library.asarray(spectrum["basis"][:, : -pcs or None])
+    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs, on_device)
     exchangeable = hides_individuals(rotation.weights)
     job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
     return rotation

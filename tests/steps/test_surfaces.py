@@ -71,6 +71,19 @@ def test_one_hemisphere_must_be_the_right_one():
     assert "--mesh" in refused("atlas --atlas lh.aparc.annot", code=2)
 
 
+def test_a_cifti_stack_must_be_in_the_order_of_its_ids():
+    surfaces.project_surfaces("cifti")
+    images = [nib.load(f"{name}.dscalar.nii") for name in surfaces.IDS]
+    axes = (nib.cifti2.ScalarAxis(surfaces.IDS), images[0].header.get_axis(1))
+    stack = nib.Cifti2Image(np.vstack([image.dataobj for image in images]), axes)
+    stack.nifti_header.set_intent("ConnDenseScalar")
+    stack.to_filename("all.dscalar.nii")
+    command = "phenotypes --atlas atlas.h5 --stack all.dscalar.nii --ids"
+    bsha(command, write("ids.txt", "\n".join(surfaces.IDS)), "-o stacked.h5")
+    assert stored("stacked.h5", "values").sum() == pytest.approx(stored("phenotypes.h5", "values").sum())
+    assert "in another order" in refused(command, write("ids.txt", "\n".join(surfaces.IDS[::-1])))
+
+
 def test_the_real_thalamus_runs_from_gifti_to_gifti(data, program):
     file, ids = (np.load(data / "images/sudmex_thalamus_138subj.npz"), table(data / "geno_eur/pheno.tsv").IID[:138])
     surfaces.save_mesh("thalamus.surf.gii", file["vertices_sub001"], file["faces"])
