@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bsha_cli.arrays import Array
 from bsha_cli.stats.kernels import find_root, kernel, log32, random_words, unit_float
 from bsha_cli.stats.spatial.graph import Graph
 
 _TILE = 1024
+_BYTE_NUMBERS = np.uint64(0x0001020304050607)  # times 256^k, its top byte is k
 _LOG_PER_BIT = np.float32(math.log(2) / 2**23)
 _LOG_OFFSET = np.float32(127 * math.log(2) + 1e-3)
 
@@ -134,8 +134,9 @@ def _sweep(
         for place in range(found):
             marks = eights[busy[place]]
             while marks:
-                i = np.uint64(8) * busy[place] + (trailing_zeros(marks) >> np.uint64(3))
-                marks &= marks - np.uint64(1)
+                lowest = marks & (~marks + np.uint64(1))
+                marks ^= lowest
+                i = np.uint64(8) * busy[place] + (lowest * _BYTE_NUMBERS >> np.uint64(56))
                 node = np.uint64(first) + i
                 u, log_odds = unit_float(bits[i]), odds[node] + coupling * count[node]
                 if log32(u / (np.float32(1) - u)) < (-log_odds if on[node] else log_odds):
