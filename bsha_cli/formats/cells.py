@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-
 from bsha_cli.errors import InputError
 from bsha_cli.formats.files import open_bytes, require_file
 from bsha_cli.limits import MAX_TABLE_BYTES, require_at_most
@@ -35,6 +33,8 @@ def read_text(path: Path) -> str:
     with open_bytes(path) as stream:
         data = stream.read(MAX_TABLE_BYTES + 1)
     require_at_most(len(data), MAX_TABLE_BYTES, "or more bytes", path)
+    import charset_normalizer  # slow to import, and most steps read no text
+
     text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=2).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not a text table. Save it as UTF-8 CSV or TSV, or as .xlsx.")

@@ -29,13 +29,9 @@ def standardise(calls: Array, frequency: Array) -> Array:
     variance = 2 * frequency * (1 - frequency)
     scale = np.divide(1, np.sqrt(variance), where=variance > 0, out=np.zeros(len(variance)))
     mean, scale = np.asarray(np.array([2 * frequency, scale], np.float32), like=calls)
-    scores = np.empty(calls.shape, np.float32, like=calls)
-    in_cache = len(calls) if on_gpu(calls) else max(1, 2**16 // calls.shape[1])
-    for block in blocks(len(calls), in_cache):
-        piece = scores[block]
-        piece[:] = calls[block]
-        piece -= mean[block, None]
-        piece *= scale[block, None]
+    scores = calls.astype(np.float32, order="C")
+    scores -= mean[:, None]
+    scores *= scale[:, None]
     return scores
 
 
