@@ -22,11 +22,11 @@ def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
     """
     covariates = design.shape[1]
     matrix = grm.astype(np.float64, copy=False).T  # symmetric, and LAPACK wants columns
-    design = np.asarray(design, like=grm)
+    design, identity = (np.asarray(each, like=grm) for each in (design, np.eye(covariates)))
     with wide_blas(len(matrix)):
         # P K P, with the covariates' own directions sent below every true eigenvalue, in one update.
         product = matrix @ design
-        sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * np.eye(covariates, like=grm)
+        sunk = design.T @ product - (1 + np.linalg.norm(matrix)) * identity
         values, vectors = _eigh_less(matrix, design, product - design @ sunk / 2)
     return values[covariates:], vectors[:, covariates:]
 
