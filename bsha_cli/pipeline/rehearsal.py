@@ -181,7 +181,6 @@ class _Rehearsal:
                 people=len(group or self.cohort or ()),
                 voxels=len(self.space or ()),
                 twins=self.twins,
-                gpu=task.uses_gpu,
                 smooth=smooth,
             )
             memory, disk = needs(task.command, sizes)

@@ -13,7 +13,6 @@ class Sizes:
     voxels: int = 0
     variants: int = 0
     twins: bool = False
-    gpu: bool = False
     imported: bool = False  # the GRM
     smooth: bool = False  # the estimate
 
@@ -34,9 +33,8 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
     elif command == "phenotypes":
         memory, disk = 200 * voxels, 4 * people * voxels
     elif command == "project":
-        # The eigendecomposition holds three matrices of float64, unless a GPU does.
-        memory = (12 if sizes.gpu else 25) * matrix + 20_000 * people + 100 * voxels
-        disk = 4 * (matrix + people * voxels)
+        # The eigendecomposition holds three matrices of float64. With a GPU, copies on their way take as much.
+        memory, disk = 25 * matrix + 20_000 * people + 100 * voxels, 4 * (matrix + people * voxels)
     elif command in _PER_VOXEL:
         per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)["smooth" if sizes.smooth else command]
         # Past 6,000 unrelated people the grid of h² grows finer, to five times as many points.

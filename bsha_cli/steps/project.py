@@ -49,7 +49,7 @@ def project(
         check_settings(settings, twins)
         people = [People.from_tree(file["people"], file.path) for file in (related, traits)]
         cohort = Cohort.match(people[0], people[1], as_paths(covariates), settings, job.lose)
-        job.require_room(_sizes(job, traits, cohort, twins))
+        job.require_room(Sizes(len(cohort), traits.rows("values").shape[1], twins=twins))
         tree: store.Tree
         if twins:
             cohort, tree = _prepare_families(job, related, cohort, settings)
@@ -97,10 +97,6 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
     _write(job, tree, first.file.attrs["spectrum_key"], pieces())
 
 
-def _sizes(job: Job, traits: store.Stored, cohort: Cohort, twins: bool) -> Sizes:
-    return Sizes(len(cohort), traits.rows("values").shape[1], twins=twins, gpu=job.runtime.device == "cuda")
-
-
 def _prepare_families(
     job: Job, related: store.Stored, cohort: Cohort, settings: ProjectSettings
 ) -> tuple[Cohort, store.Tree]:
@@ -124,7 +120,7 @@ def _residuals(
 ) -> Iterator[Residuals]:
     """This part's voxels, block by block."""
     values = traits.rows("values")
-    spare = job.spare_memory(_sizes(job, traits, cohort, rotation is None))
+    spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None))
     width = _WIDTH if spare > 40 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
