@@ -49,7 +49,8 @@ def study(work, name):
         if name == "tenfold":
             _ten_times_the_people(study(work, "adni"), folder)
         else:
-            bsha(f"simulate {_SIMULATED[name]} -o .", folder)
+            cost = bsha(f"simulate {_SIMULATED[name]} -o .", folder)
+            print(f"Simulating {name} takes {cost.wall:.1f} s and {cost.gigabytes:.1f} GB.")
         image = nib.load(folder / "mask.nii.gz")
         voxels = np.argwhere(image.get_fdata())
         shell = voxels[np.argsort(-np.linalg.norm((voxels - voxels.mean(axis=0)) / voxels.std(axis=0), axis=1))]
