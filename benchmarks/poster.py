@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.common import in_processes, print_table
 from bsha_cli.settings import EstimateSettings
+from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.twins import family_values, twin_pedigree, twin_study
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_of_lrt
 
@@ -18,7 +19,9 @@ PAIRS = (10, 30, 50)
 def one_setting(pairs, sixths, replicates):
     """For each method: the MSE of h², the share rejected at 5%, and how many fits did not converge."""
     pedigree, (a, c) = twin_pedigree(pairs, pairs), np.divide(sixths, 6)
-    values = family_values(pedigree, np.ones(replicates, bool), (a, c, 0.0), 0, np.random.default_rng([pairs, *sixths]))
+    values = family_values(
+        pedigree, Texture(np.ones(replicates, bool), 0), (a, c, 0.0), np.random.default_rng([pairs, *sixths])
+    )
     study, defaults, rows = twin_study(values.astype(float), pedigree), EstimateSettings(), []
     for method in METHODS:
         maps = study.estimate(slice(None), method, (defaults.prior_mean, defaults.prior_variance))

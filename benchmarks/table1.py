@@ -63,8 +63,8 @@ def one_data_set(cell, number):
     reml = study.reml()
     maps = {
         "GCTA": reml | {"logp": logp_of_lrt(reml["lrt"])},
-        "MEGHA": moments.megha(study),
-        "MMHE": moments.mmhe(study),
+        "MEGHA": moments.megha(study.score_test()),
+        "MMHE": moments.mmhe(study.score_test()),
     }
     maps |= {name: Sampler(study, truth.anatomy, settings).run()[1].maps for name, settings in SAMPLERS.items()}
     rows = []

@@ -33,6 +33,7 @@ from bsha_cli.steps.merge import merge
 from bsha_cli.steps.permute import permute
 from bsha_cli.steps.phenotypes import phenotypes
 from bsha_cli.steps.project import project
+from bsha_cli.steps.qc import qc
 from bsha_cli.steps.report import report
 from bsha_cli.steps.sample import sample
 from bsha_cli.steps.sensitivity import sensitivity
@@ -65,6 +66,7 @@ __all__ = [
     "permute",
     "phenotypes",
     "project",
+    "qc",
     "report",
     "run",
     "sample",

@@ -1,7 +1,9 @@
 """Array types that every layer shares."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -14,6 +16,23 @@ class Rows(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, key: Any, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class ChosenRows:
+    """Some of the `rows` of a matrix, by their ascending `numbers`, as `Rows`."""
+
+    rows: Rows
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.numbers), self.rows.shape[1])
+
+    def __getitem__(self, block: slice, /) -> Array:
+        numbers = self.numbers[block]
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 64) + 1)
+        return np.concatenate([self.rows[run[0] : run[-1] + 1][run - run[0]] for run in runs])
 
 
 def blocks(stop: int, size: int, start: int = 0) -> list[slice]:

@@ -42,6 +42,7 @@ def _argument(name: str, help: str, multiple: bool = False) -> Input:
 
 
 _PROJECTED = _argument("projected", "The output of `bsha project`.")
+_LISTS = (Input("keep", "Use only the people in this list."), Input("remove", "Leave out the people in this list."))
 _TWICE = "Give it twice for two hemispheres."
 _FILESETS = "Repeat it, or put {chr} in it, for one fileset a chromosome."
 
@@ -59,8 +60,7 @@ _ALL = (
                 multiple=True,
                 one_of="source",
             ),
-            Input("keep", "Use only the people in this list."),
-            Input("remove", "Leave out the people in this list."),
+            *_LISTS,
         ),
         settings.GenotypeSettings,
     ),
@@ -118,11 +118,13 @@ _ALL = (
             _argument("relations", "The output of `bsha grm` or `bsha families`."),
             _argument("phenotypes", "The output of `bsha phenotypes`."),
             Input("covariates", "A table of covariates. Repeat it for several.", "TABLE", multiple=True),
+            *_LISTS,
             Input("reuse", "An earlier output in another folder, whose eigenvectors may serve.", read=False),
         ),
         settings.ProjectSettings,
         splits="voxels",
     ),
+    Command("qc", (_PROJECTED,), output="DIR"),
     Command("sample", (_PROJECTED,), settings.SamplerSettings, splits="chains"),
     Command("estimate", (_PROJECTED,), settings.EstimateSettings, splits="voxels"),
     Command(

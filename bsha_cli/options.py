@@ -1,7 +1,7 @@
 """The machinery behind `settings`: one dataclass field serves Python, the command line, TOML and the docs."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -12,10 +12,25 @@ T = TypeVar("T")
 
 
 def option(
-    default: T, help: str, *, minimum: float | None = None, above: float | None = None, maximum: float | None = None
+    default: T,
+    help: str,
+    *,
+    minimum: float | None = None,
+    above: float | None = None,
+    maximum: float | None = None,
+    each: str = "",
 ) -> T:
-    """A setting with its help text and its bounds."""
-    return field(default=default, metadata={"help": help, "bounds": (minimum, above, maximum)})
+    """A setting with its help text and its bounds. `each` shows one item of a list that commas do not split."""
+    return field(default=default, metadata={"help": help, "bounds": (minimum, above, maximum), "each": each})
+
+
+def metavar(setting: Field[Any]) -> str:
+    """What stands for a setting's value in the help."""
+    return setting.metadata["each"] or describe(setting.type)
+
+
+def is_switch(setting: Field[Any]) -> bool:
+    return setting.type in (bool, bool | None)
 
 
 def flag(name: str) -> str:
@@ -69,6 +84,7 @@ class Settings:
     def __post_init__(self) -> None:
         for each in fields(self):
             given = getattr(self, each.name)
+            given = (given,) if each.metadata["each"] and isinstance(given, str) else given
             try:
                 value = _convert(given, each.type)
             except ValueError:

@@ -49,6 +49,19 @@ class ReadsTables(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ChoosesRows(ReadsTables):
+    where: tuple[str, ...] = option(
+        (), "Use only the table's rows with this value, such as visit=1. Repeat it for more.", each="COLUMN=VALUE"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for condition in self.where:
+            if not re.fullmatch(r"[^=]*[^=!<>\s]\s*=[^=].*", condition):
+                raise UsageError(f"--where takes COLUMN=VALUE, such as sex=F, not {condition!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ChoosesSiblings(Settings):
     twins_only: bool = option(False, "Twins: leave out siblings who are not twins.")
 
@@ -63,7 +76,7 @@ class GenotypeSettings(ReadsTables):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FamilySettings(ReadsTables):
+class FamilySettings(ChoosesRows):
     pass
 
 
@@ -77,22 +90,32 @@ class AtlasSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PhenotypeSettings(ReadsTables):
-    columns: tuple[str, ...] = option((), "The traits of --table to use (default: every numeric column).")
+class PhenotypeSettings(ChoosesRows):
+    columns: tuple[str, ...] = option((), "The traits of --table to use; * is wild (default: every numeric column).")
     region_means: bool = option(False, "Average the images within each of the atlas's regions.")
+    raw: bool = option(False, "A number is a number: -9999 in --table, and 0 in --region-means, are not gaps.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectSettings(ChoosesSiblings, ReadsTables):
-    columns: tuple[str, ...] = option((), "The covariates to use (default: every column).")
-    categorical: tuple[str, ...] = option((), "Covariates whose numbers are labels, such as a site.")
+class ProjectSettings(ChoosesSiblings, ChoosesRows):
+    columns: tuple[str, ...] = option((), "The covariates to use; * is wild, as in 'PC*' (default: every column).")
+    formula: str | None = option(None, "The covariates as a formula, such as 'age + I(age**2) + age:sex'.")
+    categorical: tuple[str, ...] = option((), "Covariates whose numbers are labels.")
+    numeric: tuple[str, ...] = option((), "Covariates whose numbers are quantities, though they look like labels.")
+    raw: bool = option(False, "Clean nothing, as GCTA, GEMMA and OpenMx do not.")
+    keep_failed: bool = option(False, "Keep the scans that look failed, and clean the rest as usual.")
     pcs: Literal["auto"] | int = option("auto", "Ancestry components of the GRM to remove.", minimum=0)
-    rank_normalize: bool = option(False, "Replace each voxel's values by their normal scores.")
+    rank_normalize: bool | None = option(None, "Replace values by their normal scores (default: unless --raw).")
     keep_related: bool = option(False, "Keep close relatives; permutation tests then shuffle people.")
     related_above: float = option(0.125, "The GRM entry above which two people are relatives.", above=0)
     twin_environment: Literal["auto", "on", "off"] = option(
         "auto", "Give twins a shared environment that their siblings lack; auto tests for one."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rank_normalize is None:
+            object.__setattr__(self, "rank_normalize", not self.raw)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,7 +198,9 @@ class SimulateSettings(Seeded):
     shape: Literal["brain", "cube"] = option("brain", "The MNI brain, or the paper's cube of 64 regions.")
     voxel_size: float = option(6.0, "The brain's voxel size in mm.", minimum=1, maximum=12)
     side: int = option(40, "The cube's side in voxels.", minimum=8)
-    truth: Literal["patches", "ragged", "dense", "uniform", "null"] = option("patches", "The true map.")
+    truth: Literal["patches", "ragged", "levels", "ground", "tracts", "dense", "detail", "uniform", "null"] = option(
+        "patches", "The true map. levels and ground are patches that differ, or lie on a heritable ground."
+    )
     scenario: int | None = option(
         None, "One of the paper's scenarios; it sets the cube and the patches.", minimum=1, maximum=6
     )
@@ -184,8 +209,16 @@ class SimulateSettings(Seeded):
     patches: int = option(4, "Patches.", minimum=1)
     patch_size: int = option(100, "Voxels in a patch.", minimum=1)
     fwhm: float = option(0.0, "Smoothness of the noise, in voxels.", minimum=0)
+    lifelike: bool = option(False, "Smooth after the genes, and add anatomy, a skewed edge and the next four.")
+    factors: float = option(0.25, "Lifelike: share of the variance in six brain-wide factors.", minimum=0, maximum=0.9)
+    sites: int = option(4, "Lifelike: sites, with their own means and variances.", minimum=1, maximum=100)
+    failed: float = option(0.01, "Lifelike: share of the scans that fail.", minimum=0, maximum=0.3)
+    cropped: float = option(0.02, "Lifelike: share of the scans with a cropped field of view.", minimum=0, maximum=0.3)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in () if self.lifelike else ("factors", "sites", "failed", "cropped"):
+            if getattr(self, name) != getattr(SimulateSettings, name):
+                raise UsageError(f"--{name} needs --lifelike.")
         if self.truth != "null" and self.h2 + self.c2 > 1:
             raise UsageError(f"--h2 and --c2 add up to {self.h2 + self.c2:g}, which is more than 1.")

@@ -6,6 +6,7 @@ from scipy import stats
 from bsha_cli.settings import SamplerSettings, SimulateSettings
 from bsha_cli.simulate import twins, unrelated
 from bsha_cli.simulate.anatomy import cube
+from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.sampler.run import Sampler
 
@@ -21,7 +22,7 @@ def unrelated_study(seed, se=0.2, size=300, side=20, per_side=2, **truth):
 def twin_study(seed, pairs=(150, 90), side=20, per_side=2, heavy_tails=False, **truth):
     rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
     true, pedigree = true_map(cube(side, per_side), settings, rng), twins.twin_pedigree(*pairs)
-    values = twins.family_values(pedigree, true.labels > 0, (true.h2, settings.c2, 0.0), settings.fwhm, rng)
+    values = twins.family_values(pedigree, Texture(true.labels > 0, settings.fwhm), (true.h2, settings.c2, 0.0), rng)
     if heavy_tails:  # within each image, and from person to person
         values = np.sinh(values) * np.exp(0.4 * rng.normal(size=(len(values), 1))).astype(np.float32)
     return twins.twin_study(values, pedigree), true

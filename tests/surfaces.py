@@ -6,6 +6,7 @@ import nibabel as nib
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.twins import family_values, twin_pedigree
 from tests.commands import bsha, write
 
@@ -23,7 +24,7 @@ PEDIGREE = twin_pedigree(50, 50)
 IDS = [f"p{number}" for number in range(len(PEDIGREE))]
 # The left hemisphere, the right, and 27 voxels.
 TRUTH = np.concatenate([0.85 * CAP, np.zeros(VERTICES + 27)])
-VALUES = family_values(PEDIGREE, np.ones(len(TRUTH), bool), (TRUTH, 0.0, 0.0), 0, np.random.default_rng(0))
+VALUES = family_values(PEDIGREE, Texture(np.ones(len(TRUTH), bool), 0), (TRUTH, 0.0, 0.0), np.random.default_rng(0))
 
 
 def save_gifti(path, *arrays, intents=None, labels=None):
@@ -107,5 +108,5 @@ def project_surfaces(kind):
     bsha("families families.csv -o families.h5")
     bsha("atlas", atlas, "-o atlas.h5")
     bsha("phenotypes --atlas atlas.h5", images, "-o phenotypes.h5")
-    bsha("project families.h5 phenotypes.h5 -o projected.h5")
+    bsha("project families.h5 phenotypes.h5 --no-rank-normalize -o projected.h5")
     return images

@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from bsha_cli.cli.faults import reporting
 from bsha_cli.commands import COMMANDS, Command, Input
-from bsha_cli.options import describe, flag
+from bsha_cli.options import flag, is_switch, metavar
 from bsha_cli.pipeline.config import Section
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.progress import log
@@ -32,7 +32,7 @@ def build(name: str) -> click.Command:
 
 def _setting(field: Field[Any]) -> click.Option:
     name, default, help = flag(field.name), field.default, field.metadata["help"]
-    if field.type is bool:
+    if is_switch(field):
         return click.Option(
             [f"{name}/--no-{name[2:]}"] if default or field.name != "force" else [name],
             is_flag=True,
@@ -41,7 +41,7 @@ def _setting(field: Field[Any]) -> click.Option:
         )
     if default not in (None, ()):
         help += f"  [default: {default:g}]" if isinstance(default, float) else f"  [default: {default}]"
-    return click.Option([name], metavar=describe(field.type), multiple=default == (), help=help)
+    return click.Option([name], metavar=metavar(field), multiple=default == (), help=help)
 
 
 def _input(each: Input) -> click.Parameter:
@@ -71,8 +71,9 @@ def _common(left_out: set[str]) -> list[click.Parameter]:
 def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
     """The settings that were typed as flags."""
     source = click.get_current_context().get_parameter_source
-    names = [f.name for f in fields(settings) if f.name in given and source(f.name) is ParameterSource.COMMANDLINE]
-    return {name: ",".join(given[name]) if isinstance(given[name], tuple) else given[name] for name in names}
+    typed = [f for f in fields(settings) if f.name in given and source(f.name) is ParameterSource.COMMANDLINE]
+    joined = {f.name for f in typed if isinstance(given[f.name], tuple) and not f.metadata["each"]}
+    return {f.name: ",".join(given[f.name]) if f.name in joined else given[f.name] for f in typed}
 
 
 def _step_command(command: Command) -> click.Command:
@@ -135,6 +136,7 @@ def _info(file: Path, as_json: bool) -> None:
         return
     history = found.pop("history")
     found.pop("relatedness", None)
+    found.get("scans", {}).pop("distances", None)
     for name, value in found.items():
         for line in _lines(value):
             click.echo(f"{name}: {line}")

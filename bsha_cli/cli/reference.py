@@ -4,7 +4,7 @@ from dataclasses import Field, fields
 from typing import Any
 
 from bsha_cli.commands import COMMANDS
-from bsha_cli.options import describe, flag
+from bsha_cli.options import flag, is_switch, metavar
 from bsha_cli.pipeline.slurm import Resources
 from bsha_cli.settings import Runtime
 from bsha_cli.summaries import SUMMARIES
@@ -24,10 +24,10 @@ def _table(rows: list[tuple[str, str, str]]) -> str:
 
 
 def _row(field: Field[Any], name: str) -> tuple[str, str, str]:
-    if field.type is bool:
-        return f"`{name}`", "on" if field.default else "off", field.metadata["help"]
+    if is_switch(field):
+        return f"`{name}`", "" if field.default is None else "on" if field.default else "off", field.metadata["help"]
     default = "" if field.default in (None, ()) else str(field.default)
-    return f"`{name} {describe(field.type)}`", default, field.metadata["help"]
+    return f"`{name} {metavar(field)}`", default, field.metadata["help"]
 
 
 def page() -> str:

@@ -23,6 +23,14 @@ def read_summary(folder: Path, name: str = SUMMARY) -> dict[str, Any]:
     return {}
 
 
+def history_summary(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """Every step's warnings, settings and losses. Paths are left out, as they may hold people's IDs."""
+    return {
+        "cautions": list(dict.fromkeys(caution for step in history for caution in step["cautions"])),
+        "history": [{name: step[name] for name in ("command", "settings", "losses", "versions")} for step in history],
+    }
+
+
 @contextmanager
 def folder_output(out: Path, summary: dict[str, Any], force: bool) -> Iterator[Path]:
     """A folder to fill, whose files then replace an earlier output's. Other files in `out` are left alone."""

@@ -1,13 +1,14 @@
 """Whose image is which: a list of paths, or a pattern."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.files import match_pattern, require_field
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import MISSING, read_table
+from bsha_cli.formats.tables import MISSING, read_tables
 from bsha_cli.progress import log
 
 _IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz", ".mgh", ".mgz", ".gii")
@@ -19,9 +20,10 @@ def _is_image(cell: str) -> bool:
     return cell.lower().endswith(_IMAGE_ENDINGS)
 
 
-def from_list(path: Path, id_column: str | None) -> ImageFiles:
+def from_list(path: Path, id_column: str | None, where: Sequence[str] = ()) -> ImageFiles:
     """A relative path is taken from the list's own folder or, where no file is there, from the working one."""
-    table = read_table(path, id_column, values=max(sum(map(_is_image, row)) for row in read_cells(path).rows) or 1)
+    width = max(sum(map(_is_image, row)) for row in read_cells(path).rows) or 1
+    (table,) = read_tables([path], id_column, where, width)
     columns = [cells for cells in table.columns.values() if any(map(_is_image, cells))]
     if not 1 <= len(columns) <= 2:
         raise InputError(f"{path} needs one column of image paths, or two for hemispheres, and has {len(columns)}.")

@@ -24,15 +24,15 @@ class People:
     source: str
 
     @classmethod
-    def of(cls, iid: Sequence[str] | Array, fid: Sequence[str] | Array | None, source: object) -> Self:
-        """People who must each be listed once."""
+    def of(
+        cls, iid: Sequence[str] | Array, fid: Sequence[str] | Array | None, source: object, has_where: bool = False
+    ) -> Self:
+        """People who must each be listed once. `has_where` says that --where can choose the source's rows."""
         require_at_most(len(iid), MAX_PEOPLE, "people", source)
         people = cls(np.array(iid, str), np.array([""] * len(iid) if fid is None else fid, str), str(source))
         if repeated := [key[1] for key, count in Counter(people.pairs).items() if count > 1]:
-            raise InputError(
-                f"{source} lists {some(repeated)} more than once. Keep one row or image for each person "
-                "(one visit, say)."
-            )
+            remedy = "Choose one visit with --where COLUMN=VALUE" if has_where else "Keep one visit of each person"
+            raise InputError(f"{source} lists {some(repeated)} more than once. {remedy}.")
         return people
 
     @classmethod

@@ -44,6 +44,11 @@ class Space:
         return len(self.places)
 
     @property
+    def is_image(self) -> bool:
+        """False for the traits of a table."""
+        return not isinstance(self.grid, TraitGrid)
+
+    @property
     def unit(self) -> str:
         """What users call its voxels."""
         names = {"volume": "voxels", "surface": "vertices", "cifti": "grayordinates", "table": "traits"}

@@ -10,11 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.arrays import Array, blocks
 from bsha_cli.errors import InputError
 from bsha_cli.formats.files import atomic_output, require_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The kind of file that each command writes.
 KINDS = {
     "genotypes": "genotypes",
@@ -75,22 +75,27 @@ def create_matrix(
 
 
 @contextmanager
+def create_draft(draft: Path) -> Iterator[h5py.File]:
+    # With no chunk cache a full disk fails in the write that meets it, and not while closing.
+    file = h5py.File(draft, "w", locking=False, rdcc_nbytes=0, libver=("v110", "v110"))
+    try:
+        yield file
+    except BaseException:
+        with suppress(OSError, RuntimeError):
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(str(error)) from None
+
+
+@contextmanager
 def create(out: Path, kind: str) -> Iterator[h5py.File]:
     """A new file that gets its name only when complete."""
-    # With no chunk cache a full disk fails in the write that meets it, and not while closing.
-    with atomic_output(out) as draft:
-        file = h5py.File(draft, "w", locking=False, rdcc_nbytes=0, libver=("v110", "v110"))
-        try:
-            yield file
-            file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
-        except BaseException:
-            with suppress(OSError, RuntimeError):
-                file.close()
-            raise
-        try:
-            file.close()
-        except RuntimeError as error:
-            raise OSError(str(error)) from None
+    with atomic_output(out) as draft, create_draft(draft) as file:
+        yield file
+        file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
 
 
 @contextmanager
@@ -115,6 +120,21 @@ class StoredRows:
     def __getitem__(self, key: Any, /) -> Array:
         with _undamaged(self.path):
             return self.dataset[key]
+
+    def skim(self, columns: Array) -> Array:
+        """Some ascending `columns` of a matrix, for a step that reads all of it later.
+
+        That reading verifies the checksums, which take five times as long as the bytes themselves.
+        """
+        (height, width), found = self.dataset.chunks, np.empty((self.shape[0], len(columns)), self.dataset.dtype)
+        with _undamaged(self.path):
+            for first in np.unique(columns // width * width).tolist():
+                own = slice(*np.searchsorted(columns, [first, first + width]))
+                for rows in blocks(len(found), height):
+                    _, data = self.dataset.id.read_direct_chunk((rows.start, first))
+                    chunk = np.frombuffer(data, found.dtype, height * width).reshape(height, width)
+                    found[rows, own] = chunk[: rows.stop - rows.start, columns[own] - first]
+        return found
 
 
 class Stored:

@@ -5,7 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,7 +16,9 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats.cells import Cells, read_cells
+from bsha_cli.formats.codes import is_plinks_missing, missing_codes
 from bsha_cli.formats.people import People
+from bsha_cli.progress import log
 
 # As `simplified` leaves them, the preferred first.
 ID_COLUMNS = (
@@ -22,7 +26,6 @@ ID_COLUMNS = (
     *("subjectkey", "subjid", "participant"),
 )
 MISSING = frozenset(("", "na", "n/a", "nan", ".", "#n/a", "null", "<na>"))
-_PLINK_MISSING = -9.0
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _LOOKS_NUMERIC = re.compile(r"[-+(<>~'$€£]?\s?\d[\d.,'\s]*[%)€-]?")
@@ -37,9 +40,19 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text.replace(",", ".")) is not None
 
 
+def _label(cell: str) -> str:
+    label = " ".join(normalize("NFKC", cell).casefold().split())
+    if re.fullmatch(r"-?\d+[.,]0*", label):
+        return label.rstrip("0")[:-1]
+    return "" if label in MISSING else label
+
+
 @dataclass(frozen=True)
 class Table:
-    """`columns` holds the text of every column but the IDs. In `plink` tables, -9 is missing too."""
+    """`columns` holds the text of every column but the IDs. In `plink` tables, -9 may be missing too.
+
+    Its rows are those of the file that are `chosen` by the `conditions` of `--where`.
+    """
 
     path: Path
     people: People
@@ -47,6 +60,8 @@ class Table:
     lines: list[int]
     separator: str
     plink: bool
+    conditions: tuple[str, ...]
+    chosen: Array
 
     def named(self, *names: str) -> str | None:
         """The first of `names` that is a column here, whatever its case or punctuation."""
@@ -56,14 +71,21 @@ class Table:
         )
         return next((found[0] for found in spellings if found), None)
 
+    def matching(self, patterns: Iterable[str]) -> list[str]:
+        """The columns that `patterns` name, in their order. Where no column has such a name, * and ? are wild."""
+        found = []
+        for pattern in patterns:
+            if pattern not in self.columns and {"*", "?"} & set(pattern):
+                wild = pattern.casefold().replace("[", "[[]")
+                found += [name for name in self.columns if fnmatchcase(name.casefold(), wild)]
+            elif name := self.named(pattern):
+                found.append(name)
+        return list(dict.fromkeys(found))
+
     def labels(self, name: str) -> Array:
         """A column's text without regard to case or spacing; missing values are empty."""
-        folded = {cell: " ".join(normalize("NFKC", cell).casefold().split()) for cell in set(self.columns[name])}
-        for cell, label in folded.items():
-            if re.fullmatch(r"-?\d+[.,]0*", label):
-                folded[cell] = label = label.rstrip("0")[:-1]
-            if label in MISSING or (self.plink and label == "-9"):
-                folded[cell] = ""
+        folded = {cell: _label(cell) for cell in set(self.columns[name])}
+        folded |= {cell: "" for cell, label in folded.items() if self.plink and label == "-9"}
         return np.array([folded[cell] for cell in self.columns[name]], str)
 
     def numbers(self, name: str) -> Array | None:
@@ -86,7 +108,9 @@ class Table:
         values[present] = [float(cell.replace(",", ".")) for cell in text]
         if np.isinf(values).any():
             raise InputError(f"{self.path}: the column {name!r} has a number too large to hold.")
-        return np.where(self.plink & (values == _PLINK_MISSING), np.nan, values)
+        if self.plink and np.any(values == -9) and is_plinks_missing(values[present], text):
+            values[values == -9] = np.nan
+        return values
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -112,11 +136,26 @@ class Table:
             )
 
 
-def read_table(path: Path, id_column: str | None = None, values: int | None = None, repeats: bool = False) -> Table:
+def without_codes(table: Table, name: str, values: Array) -> Array:
+    """A column's `values`, with NaN for codes such as -9999."""
+    if (coded := missing_codes(values)).any():
+        codes = ", ".join(f"{code:.0f}" for code in np.unique(values[coded]))
+        log.info(f"In the column {name!r} of {table.path}, {codes} is read as missing ({coded.sum():,} times).")
+    return np.where(coded, np.nan, values)
+
+
+def read_table(
+    path: Path,
+    id_column: str | None = None,
+    values: int | None = None,
+    repeats: bool = False,
+    where: Sequence[str] | None = None,
+) -> Table:
     """Read a table with a header, or GCTA's FID, IID and values without one.
 
     `values` is how many columns must follow the IDs in a table with no header, where that is known. With
-    `repeats`, a person may have several rows, and the first counts.
+    `repeats`, a person may have several rows, and the first counts. Only rows that meet those conditions of
+    `where` whose columns are here are kept; it is None for commands that have no --where.
     """
     cells = read_cells(path)
     named = _find_header(cells, id_column)
@@ -139,6 +178,8 @@ def read_table(path: Path, id_column: str | None = None, values: int | None = No
     simple = [simplified(name) for name in header]
     iid = simple.index(next(name for name in _id_names(id_column) if name in simple))
     fid = simple.index("fid") if "fid" in simple and simple.index("fid") != iid else None
+    conditions, chosen = _choose_rows(path, header, rows, where or ())
+    rows, lines = list(compress(rows, chosen)), list(compress(lines, chosen))
     if repeats:
         firsts = {(row[iid], row[iid if fid is None else fid]): place for place, row in reversed(list(enumerate(rows)))}
         kept = sorted(firsts.values())
@@ -153,19 +194,49 @@ def read_table(path: Path, id_column: str | None = None, values: int | None = No
     if repeated := [name for name, count in Counter([*names, header[iid]]).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {some(repeated)}. Rename or remove one.")
     source = path if named or values is not None else f"{path} (no header, so read as {' '.join(header[:2])} …)"
-    people = People.of(by_place[iid], None if fid is None else by_place[fid], source)
+    people = People.of(by_place[iid], None if fid is None else by_place[fid], source, has_where=where is not None)
     columns = {name: by_place[place] for name, place in zip(names, places, strict=True)}
-    return Table(path, people, columns, lines, cells.separator, fid is not None or simple[iid] == "iid")
+    return Table(
+        path, people, columns, lines, cells.separator, fid is not None or simple[iid] == "iid", conditions, chosen
+    )
 
 
-def read_tables(paths: Sequence[Path], id_column: str | None) -> list[Table]:
-    """Tables of which at least one has the `id_column`, if that is given. The others have usual ones."""
-    own = [id_column if id_column and _has_column(path, id_column) else None for path in paths]
-    return [read_table(path, name if any(own) else id_column) for path, name in zip(paths, own, strict=True)]
+def _choose_rows(
+    path: Path, header: list[str], rows: list[list[str]], where: Sequence[str]
+) -> tuple[tuple[str, ...], Array]:
+    """The conditions that apply, and a mask of the rows that meet them. Values for one column are alternatives."""
+    chosen, applied = np.ones(len(rows), bool), list[str]()
+    for place, column in enumerate(header):
+        if own := [each for each in where if simplified(each.partition("=")[0]) == simplified(column)]:
+            texts = [each.partition("=")[2] for each in own]
+            held = {cell: _label(cell) for cell in dict.fromkeys(row[place] for row in rows)}
+            wanted = [v for text in texts for v in ([text] if _label(text) in held.values() else text.split(","))]
+            if absent := [value for value in wanted if _label(value) not in held.values()]:
+                raise InputError(f"No row of {path} has {column} = {some(absent)} (--where). It has {some(held, 10)}.")
+            labels = set(map(_label, wanted))
+            chosen, applied = chosen & [held[row[place]] in labels for row in rows], applied + own
+    if not chosen.any():
+        raise InputError(f"No row of {path} has {' and '.join(applied)} (--where).")
+    if applied:
+        log.info(f"--where keeps {chosen.sum():,} of the {len(rows):,} rows of {path}.")
+    return tuple(applied), chosen
 
 
-def _has_column(path: Path, name: str) -> bool:
-    return any(simplified(name) in map(simplified, row) for row in read_cells(path).rows[:30])
+def read_tables(
+    paths: Sequence[Path], id_column: str | None, where: Sequence[str] = (), values: int | None = None
+) -> list[Table]:
+    """Tables of which at least one has the `id_column`, if that is given, and each column of `where`."""
+    own = [id_column if has_column(path, id_column) else None for path in paths]
+    for condition in where:
+        if not any(has_column(path, condition.partition("=")[0]) for path in paths):
+            tables = " or ".join(map(str, paths)) or "any table, as none is given"
+            raise InputError(f"--where {condition} names a column that is not in {tables}.")
+    names = own if any(own) else [id_column] * len(paths)
+    return [read_table(path, name, values, where=where) for path, name in zip(paths, names, strict=True)]
+
+
+def has_column(path: Path, name: str | None) -> bool:
+    return bool(name) and any(simplified(name or "") in map(simplified, row) for row in read_cells(path).rows[:30])
 
 
 def _id_names(id_column: str | None) -> tuple[str, ...]:
@@ -220,14 +291,20 @@ def _fitted(row: list[str], line: int, header: list[str], cells: Cells) -> list[
     return (row + [""] * len(header))[: len(header)]
 
 
-def read_ids(path: Path, id_column: str | None = None, repeats: bool = False) -> People:
+def read_ids(
+    path: Path, id_column: str | None = None, repeats: bool = False, where: Sequence[str] | None = None
+) -> People:
     """A list of people: bare IDs, FID and IID, a .fam file, or any table with an ID column."""
     cells = read_cells(path)
     if _find_header(cells, id_column):
-        return read_table(path, id_column, repeats=repeats).people
+        return read_table(path, id_column, repeats=repeats, where=where).people
     rows = [row for row in cells.rows if not row[0].startswith("#")]
     width = max((place + 1 for row in rows for place, cell in enumerate(row) if cell), default=1)
     return read_table(path, id_column, max(width - 2, 0), repeats).people
+
+
+def write_columns(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
+    write_tsv(path, list(columns), zip(*columns.values(), strict=True))
 
 
 def write_tsv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

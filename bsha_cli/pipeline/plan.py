@@ -39,6 +39,8 @@ class Plan:
             inputs["atlas"] = self._add("atlas")[0]
         (phenotypes,) = self._add("phenotypes", **inputs)
         (projected,) = self._add("project", relations=relations, phenotypes=phenotypes)
+        if "qc" in self.config:
+            self._add("qc", "qc", projected=projected)
         results = []
         for name in [name for name in _ANALYSES if name in self.config] or ["sample"]:
             outs = self._add(name, projected=projected)

@@ -12,8 +12,10 @@ from bsha_cli.errors import BshaError, InputError, some
 from bsha_cli.formats import store
 from bsha_cli.formats.covariates import read_covariates
 from bsha_cli.formats.families import read_families
+from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.grm import OutsideGrm, binary_layout
 from bsha_cli.formats.images import open_image
+from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.tables import read_table, read_tables
@@ -21,6 +23,7 @@ from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.slurm import read_resources
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.progress import log
+from bsha_cli.settings import ProjectSettings
 from bsha_cli.stats.twins.pedigree import Pedigree
 from bsha_cli.steps import estimate, phenotypes, project
 from bsha_cli.steps.atlas import build_space
@@ -87,7 +90,7 @@ class _Rehearsal:
 
     def genotypes(self, settings: Any, paths: dict[str, list[Path]]) -> None:
         keep, remove = (next(iter(paths[name]), None) for name in ("keep", "remove"))
-        study = find_genotyped(settings, _lose, paths["bfile"], paths["pfile"], keep, remove)
+        study = find_genotyped(settings, _lose, log.warning, paths["bfile"], paths["pfile"], keep, remove)
         self.related, self.sizes = study.people, Sizes(variants=sum(map(len, study.usable)))
         log.info(f"The genotypes have {len(study.people):,} people and {self.sizes.variants:,} autosomal SNPs.")
 
@@ -100,7 +103,7 @@ class _Rehearsal:
             log.info(f"The GRM has {len(self.related):,} people.")
 
     def families(self, settings: Any, paths: dict[str, list[Path]]) -> None:
-        found = read_families(read_table(paths["table"][0], settings.id_column))
+        found = read_families(*read_tables(paths["table"], settings.id_column, settings.where))
         known = found.usable(_lose)
         self.related, self.pedigree = found.people[known], Pedigree(**found.pedigree)[known]
 
@@ -132,19 +135,21 @@ class _Rehearsal:
         known = len(self.problems)
         for path in paths["covariates"] if not settings.id_column else ():
             with self.noting_faults():
-                read_table(path)
+                read_table(path, where=settings.where)
         with self.noting_faults():
-            tables = read_tables(paths["covariates"], settings.id_column)
+            tables = read_tables(paths["covariates"], settings.id_column, settings.where)
             for table in tables:
                 with self.noting_faults():
                     table.people.match(self.related or self.measured or table.people)
-            read_covariates(tables, settings.columns, settings.categorical)
+            read_covariates(tables, settings, Formula.parse(settings.formula) if settings.formula else None)
         if self.related and self.measured:
             usable = paths["covariates"] if len(self.problems) == known else []
-            checked = settings if usable else replace(settings, columns=(), categorical=())
-            self.cohort = Cohort.match(self.related, self.measured, usable, checked, _lose)
-            self.cohort.design()
-            later = "" if self.twins else ", before genotype QC and the check for relatives"
+            checked = settings if usable else ProjectSettings()
+            keep, remove = (next(iter(paths[name]), None) for name in ("keep", "remove"))
+            lists = listed(self.related, keep, remove, settings.id_column, log.warning)
+            self.cohort = Cohort.match(self.related, self.measured, usable, lists, checked, _lose, log.warning)
+            self.cohort.tell_covariates()
+            later = ", before the checks of scans" + ("" if self.twins else ", genotypes and relatives")
             log.info(f"{len(self.cohort):,} people will be in the analysis{later}: {some(self.cohort.people.iid)}.")
             if self.pedigree:
                 self.pedigree = self.pedigree[self.cohort.relation_rows]

@@ -85,10 +85,18 @@ def traces(drawn: dict[str, Array], diagnostics: Tree, first_sweep: int, last_sw
     return _png(figure)
 
 
-def relatedness(histogram: Tree, threshold: float) -> bytes:
+def _histogram(histogram: Tree, line: float, meaning: str, xlabel: str, ylabel: str) -> bytes:
     figure, (panel,) = _panels(1, 2.4)
     panel.stairs(histogram["counts"], histogram["edges"], fill=True, color=_INK)
-    panel.axvline(threshold, color="grey", linestyle="--", linewidth=1, label="close relatives")
-    panel.set(xlabel="GRM entry", ylabel="Pairs", yscale="log", ylim=(0.5, None))
+    panel.axvline(line, color="grey", linestyle="--", linewidth=1, label=meaning)
+    panel.set(xlabel=xlabel, ylabel=ylabel, yscale="log", ylim=(0.5, None))
     panel.legend(frameon=False, fontsize=9)
     return _png(figure)
+
+
+def relatedness(histogram: Tree, threshold: float) -> bytes:
+    return _histogram(histogram, threshold, "close relatives", "GRM entry", "Pairs")
+
+
+def distances(histogram: Tree, limit: float) -> bytes:
+    return _histogram(histogram, limit, "failed", "Distance in robust SDs; the last bar holds all beyond", "People")

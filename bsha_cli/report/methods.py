@@ -41,12 +41,31 @@ def _grm(facts: Tree) -> str:
     return f"The genetic relationship matrix (GRM; Yang et al. 2011) was {made}."
 
 
+def _cleaning(facts: Tree) -> str:
+    if facts.get("raw", True):  # files of format version 1 were never cleaned
+        return "Values were rank-normalised. " if facts["rank_normalize"] else ""
+    said = []
+    if facts["scans"]["left_out"]:
+        failed = sum(facts["scans"]["failed"].values())
+        said += [
+            f"Of {facts['scans']['checked']:,} people, {failed:,} were excluded because their data were blank, "
+            "duplicated, or far from the others' by robust measures of level, spread and likeness to the mean."
+        ]
+    if facts["cleaning"]["n_with_gaps"]:
+        said += ["A missing value excluded that person from that measure alone."]
+    if facts["cleaning"]["n_rescaled"]:
+        said += ["Where the levels of a categorical covariate differed in residual variance, they were scaled alike."]
+    if facts["rank_normalize"]:
+        said += ["Residuals were replaced by their normal scores (Blom's), and adjusted for the covariates again."]
+    return "".join(f"{sentence} " for sentence in said)
+
+
 def _project(facts: Tree) -> str:
     removed = [
         *facts["covariates"],
         *([f"{facts['n_pcs']} principal components of the GRM"] if facts.get("n_pcs") else []),
     ]
-    text = "Values were rank-normalised. " * facts["rank_normalize"]
+    text = _cleaning(facts)
     text += f"The analysis of {facts['n_samples']:,} people adjusted for {', '.join(removed) or 'the mean alone'}."
     if facts["design"] == "twins":
         pairs = "{n_mz_pairs:,} MZ pairs, {n_dz_pairs:,} DZ pairs and {n_sibling_pairs:,} pairs of siblings"

@@ -19,7 +19,7 @@ from bsha_cli.formats.grids import TraitGrid, VolumeGrid
 from bsha_cli.formats.results import Result
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.store import Tree
-from bsha_cli.report import figures, methods, tables, viewer
+from bsha_cli.report import figures, methods, quality, tables, viewer
 from bsha_cli.report.views import Lattice, View, surface_views
 
 _LABELS = {
@@ -35,7 +35,7 @@ _HEADINGS = {
     **{"peak_logp_fdr": "FDR p", "peak_logp_fwe": "Voxel p", "peak_logp_tfce": "TFCE p", "c2": "c²", "e2": "e²"},
     **{"peak_logp_cluster_size": "Size p", "peak_logp_cluster_mass": "Mass p", "region": "Region of peak"},
     **{"h2_lower": "95% from", "h2_upper": "to", "logp": "p", "logp_fdr": "FDR p", "logp_fwe": "Family-wise p"},
-    **{"pip": "Probability", "trait": "Trait", "x": "x", "y": "y", "z": "z"},
+    **{"pip": "Probability", "trait": "Trait", "n": "People", "x": "x", "y": "y", "z": "z"},
 }
 _MOST_CLUSTERS, _MOST_ROWS = 15, 200
 
@@ -210,7 +210,15 @@ class StudySection:
         return figures.traces(result.extras["traces"], result.summary["diagnostics"], *sweeps)
 
     def relatedness(self) -> bytes:
-        return figures.relatedness(self.project["summary"]["relatedness"], self.project["settings"]["related_above"])
+        facts = self.project["settings"] | self.project["summary"]
+        return figures.relatedness(facts["relatedness"], facts["related_above"])
+
+    def quality(self) -> list[str]:
+        return quality.section(self.project["settings"] | self.project["summary"], self.space)
+
+    def distances(self) -> bytes | None:
+        scans = self.project["summary"]["scans"]
+        return figures.distances(scans["distances"], scans["limit"]) if scans["distances"] else None
 
     def attrition(self) -> list[Tree]:
         """The steps that count people, each with those it lost."""

@@ -1,4 +1,4 @@
-"""True maps: the paper's six scenarios, ragged patches, and dense maps."""
+"""True maps: the paper's six scenarios, other patches, thin tracts, and dense maps."""
 
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,8 @@ from bsha_cli.stats.spatial.anatomy import Anatomy
 
 _INVERSE_GAMMA = {"low": (5.0, 10.0), "high": (0.5, 1.0)}
 _DENSE_FWHM = 12.0
+# Shares of --h2. At its default, the levels are 0.7, 0.6, 0.5 and 0.25, the ground is 0.2, and tracts are 0.5 on 0.1.
+_LEVELS, _GROUND, _TRACT, _AROUND_TRACTS = np.array([14, 12, 10, 5]) / 14, 2 / 7, 5 / 7, 1 / 7
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def _connected_regions(anatomy: Anatomy, count: int, rng: np.random.Generator) -
     return np.flatnonzero(chosen)
 
 
-def _patches(anatomy: Anatomy, settings: SimulateSettings, rng: np.random.Generator) -> Array:
+def _patches(anatomy: Anatomy, settings: SimulateSettings, rng: np.random.Generator) -> list[Array]:
     if settings.patches > anatomy.n_regions:
         raise UsageError(f"--patches can be at most {anatomy.n_regions}, one for each region.")
     if settings.scenario in (2, 5):
@@ -59,7 +61,13 @@ def _patches(anatomy: Anatomy, settings: SimulateSettings, rng: np.random.Genera
         regions = _connected_regions(anatomy, settings.patches, rng)
     shape = _ragged if settings.truth == "ragged" else _ball
     members = [np.flatnonzero(anatomy.region == region) for region in regions]
-    return np.concatenate([shape(anatomy, each, settings.patch_size, rng) for each in members])
+    return [shape(anatomy, each, settings.patch_size, rng) for each in members]
+
+
+def _tracts(mask: Array, rng: np.random.Generator) -> Array:
+    """A tenth of the mask, in tubes around the curves where two smooth fields are both 0."""
+    distance = np.linalg.norm(fields(2, mask, _DENSE_FWHM * 2 / 3, rng), axis=0)
+    return distance < np.quantile(distance, 0.1)
 
 
 def true_map(labels: Array, settings: SimulateSettings, rng: np.random.Generator) -> Truth:
@@ -73,11 +81,18 @@ def true_map(labels: Array, settings: SimulateSettings, rng: np.random.Generator
     h2 = np.zeros(len(residual))
     if settings.truth == "uniform":
         h2[:] = settings.h2
-    elif settings.truth == "dense":
+    elif settings.truth == "tracts":
+        h2 = settings.h2 * np.where(_tracts(labels > 0, rng), _TRACT, _AROUND_TRACTS)
+    elif settings.truth == "levels":
+        for number, patch in enumerate(_patches(anatomy, settings, rng)):
+            h2[patch] = settings.h2 * _LEVELS[number % len(_LEVELS)]
+    elif settings.truth in ("dense", "detail"):
         wave = fields(1, labels > 0, _DENSE_FWHM, rng)[0]
+        wave += 0.6 * wave.std() * fields(1, labels > 0, 2, rng)[0] if settings.truth == "detail" else 0
         h2 = np.clip(settings.h2 * (1 + 0.4 * (wave - wave.mean()) / wave.std()), 0, 0.95 - settings.c2)
     elif settings.truth != "null":
-        patches = _patches(anatomy, settings, rng)
+        patches = np.concatenate(_patches(anatomy, settings, rng))
+        h2[:] = settings.h2 * _GROUND if settings.truth == "ground" else 0
         genetic = scale / rng.gamma(shape, size=len(patches))
         drawn = settings.scenario in (1, 2, 3)
         h2[patches] = genetic / (genetic + residual[patches]) * (1 - settings.c2) if drawn else settings.h2

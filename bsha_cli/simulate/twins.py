@@ -3,7 +3,7 @@
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.simulate.noise import fields
+from bsha_cli.simulate.noise import Texture
 from bsha_cli.stats.residuals import orthonormal_design, residualise
 from bsha_cli.stats.twins.pedigree import Pedigree
 from bsha_cli.stats.twins.study import TwinStudy
@@ -21,9 +21,9 @@ def twin_pedigree(mz_pairs: int, dz_pairs: int, siblings: int = 0, singletons: i
 
 
 def family_values(
-    pedigree: Pedigree, mask: Array, shares: tuple[Array | float, ...], fwhm: float, rng: np.random.Generator
+    pedigree: Pedigree, texture: Texture, shares: tuple[Array | float, ...], rng: np.random.Generator
 ) -> Array:
-    """(N, voxels of `mask`) traits of variance 1, with the `shares` of A, C and T. Siblings are full siblings."""
+    """(N, voxels) traits of variance 1, with the `shares` of A, C and T. Siblings are full siblings."""
     a, c, t = shares
     sources = (
         (pedigree.family, a / 2 + c),
@@ -31,15 +31,15 @@ def family_values(
         (pedigree.clone, a / 2),
         (np.arange(len(pedigree)), np.maximum(1 - a - c - t, 0)),
     )
-    values = np.zeros((len(pedigree), int(mask.sum())), np.float32)
+    values = np.zeros((len(pedigree), int(texture.mask.sum())), np.float32)
     for labels, variance in sources:
         if np.any(variance):
             distinct, which = np.unique(labels, return_inverse=True)
-            values += (fields(len(distinct), mask, fwhm, rng) * np.sqrt(variance, dtype=np.float32))[which]
+            values += texture.draw(len(distinct), variance, rng)[which]
     return values
 
 
 def twin_study(values: Array, pedigree: Pedigree, covariates: Array | None = None) -> TwinStudy:
     """A study as `project` would leave it."""
     design, _ = orthonormal_design(np.empty((len(values), 0)) if covariates is None else covariates)
-    return TwinStudy(residualise(values, design, None, False).values, pedigree, design)
+    return TwinStudy(residualise(values.T.copy(), design).values, pedigree, design)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
-from bsha_cli.simulate.noise import fields
+from bsha_cli.simulate.noise import Texture, fields
 from bsha_cli.simulate.truth import Truth
 from bsha_cli.stats.genetics.grm import GrmBand
 from bsha_cli.stats.precision import unrelated_standard_error
@@ -46,6 +46,12 @@ def spectrum(size: int, se: float) -> Array:
     if eigenvalues[0] < 0:
         raise ValueError(f"{size} people cannot give a standard error as small as {se}")
     return eigenvalues
+
+
+def people_values(eigenvalues: Array, basis: Array, texture: Texture, h2: Array, rng: np.random.Generator) -> Array:
+    """(N, V) traits of unit variance, from the GRM's eigendecomposition."""
+    root = (basis * np.sqrt(np.maximum(eigenvalues, 0))).astype(np.float32)
+    return root @ texture.draw(len(basis), h2, rng) + texture.draw(len(basis), 1 - h2, rng)
 
 
 def rotated_values(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> Array:

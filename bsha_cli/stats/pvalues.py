@@ -10,7 +10,12 @@ SIGNIFICANT = float(-np.log10(0.05)) - 1e-6  # allows for maps stored as float32
 
 def logp_of_lrt(lrt: Array) -> Array:
     """Half the χ²(1) tail, as h² = 0 lies on the boundary. A ratio of 0 has p = 1."""
-    return np.where(lrt > 0, -special.log_ndtr(-np.sqrt(np.maximum(lrt, 0))) / np.log(10), 0.0)
+    return np.where(lrt <= 0, 0.0, -special.log_ndtr(-np.sqrt(np.maximum(lrt, 0))) / np.log(10))
+
+
+def logp_if_confirmed(logp: Array, score: Array) -> Array:
+    """The larger p of a test that needs normal values, and of a standard normal `score` that does not."""
+    return np.minimum(logp, logp_of_lrt(np.maximum(score, 0) ** 2))
 
 
 def logp_fdr(logp: Array) -> Array:

@@ -8,7 +8,9 @@ from bsha_cli.arrays import Array
 from bsha_cli.devices import fetch
 
 # Below this share of its own variance, what covariates leave of a column is rounding.
-_NOTHING_LEFT = 1e-10
+NOTHING_LEFT = 1e-10
+FEWEST_SPARE = 4  # people beyond the covariates, for h² to be identifiable
+_MOST_STEPS = 100
 
 
 def orthonormal_design(columns: Array) -> tuple[Array, list[int]]:
@@ -19,11 +21,53 @@ def orthonormal_design(columns: Array) -> tuple[Array, list[int]]:
         rest = centred = column - column.mean()
         for _ in range(2):  # twice is enough to make Gram-Schmidt exact
             rest = rest - basis @ (basis.T @ rest)
-        if rest @ rest > _NOTHING_LEFT * (centred @ centred) and np.ptp(column) > 1e-12 * np.abs(column).max():
+        if rest @ rest > NOTHING_LEFT * (centred @ centred) and np.ptp(column) > 1e-12 * np.abs(column).max():
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
         else:
             redundant.append(number)
     return basis, redundant
+
+
+def sums_of_squares(rows: Array) -> Array:
+    return np.einsum("vn,vn->v", rows, rows)
+
+
+def remove_covariates(values: Array, design: Array, gaps: Array | None = None) -> Array:
+    """Turn (V, N) `values` into their residuals on the orthonormal `design`, and return the (V, q) coefficients.
+
+    `values` are 0 at the `gaps`, and stay so; each voxel is fitted to the people who have it.
+    """
+    fitted = values @ design.astype(values.dtype)
+    if gaps is not None and len(rows := np.flatnonzero(gaps.any(axis=1))):
+        people = np.flatnonzero(gaps.any(axis=0))
+        fitted[rows] = _solve_without(gaps[rows][:, people], design[people].astype(np.float64), fitted[rows])
+    values -= fitted @ design.T.astype(values.dtype)
+    if gaps is not None:
+        values[gaps] = 0
+    return fitted
+
+
+def _solve_without(gaps: Array, design: Array, sums: Array) -> Array:
+    """Each row's normal equations (I - X'GX) β = `sums`, where G marks its `gaps` among the rows X of `design`.
+
+    They are near the identity, so conjugate gradients solve all the rows together in a few steps. That also
+    serves where they are singular, as when a whole site lacks a voxel.
+    """
+    solution, rest = np.zeros(sums.shape), sums.astype(np.float64)
+    direction, size = rest.copy(), sums_of_squares(rest)
+    enough = size * (1e-11 if sums.dtype == np.float32 else 1e-20)
+    for _ in range(_MOST_STEPS):
+        image = direction - (direction @ design.T * gaps) @ design
+        curvature = np.einsum("vq,vq->v", direction, image)
+        going = (size > enough) & (curvature > 1e-6 * sums_of_squares(direction))
+        if not going.any():
+            break
+        step = np.divide(size, curvature, out=np.zeros(len(size)), where=going)[:, None]
+        solution += step * direction
+        rest -= step * image
+        earlier, size = size, sums_of_squares(rest) * going
+        direction = rest + (size / np.maximum(earlier, 1e-300))[:, None] * direction
+    return solution
 
 
 @dataclass(frozen=True)
@@ -42,43 +86,30 @@ class Residuals:
 
 
 def residualise(
-    traits: Array, design: Array, basis: Array | None, rank_normalize: bool, weights: Array | None = None, pcs: int = 0
+    values: Array,
+    design: Array,
+    gaps: Array | None = None,
+    basis: Array | None = None,
+    weights: Array | None = None,
+    pcs: int = 0,
 ) -> Residuals:
-    """Residuals of (N, V) `traits` on an orthonormal `design`, rotated by `basis` (N, m) if there is one.
+    """Residuals of (V, N) `values`, which are changed, on an orthonormal `design`; rotated by any `basis` (N, m).
 
-    A voxel is unusable if it is not finite, is constant, or is explained by the covariates. `weights` (N,) are
-    those of people's squared residuals in `diagonal`; `design` must then span all that `basis` does not.
-    Its last `pcs` columns are ancestry. The rotation is done on the device that holds `basis`.
+    A voxel is unusable if the covariates explain it. `weights` (N,) are those of people's squared residuals in
+    `diagonal`; `design` must then span all that `basis` does not. Its last `pcs` columns are ancestry. The
+    rotation is done on the device that holds `basis`.
     """
-    low, high = traits.min(axis=0), traits.max(axis=0)
-    usable = np.isfinite(low) & np.isfinite(high) & (low < high)
-    if not usable.all():
-        traits, low, high = traits[:, usable], low[usable], high[usable]
-    if rank_normalize:
-        from bsha_cli.stats.ranks import normal_scores  # SciPy is slow to import
-
-        traits, span = normal_scores(np.ascontiguousarray(traits.T)).T, np.ones(len(low), traits.dtype)
-    else:
-        span = high - low  # squares of values near 1e±20 do not fit float32
-        traits = traits - low
-        traits /= span
-    traits -= traits.mean(axis=0)
-    total = np.einsum("nv,nv->v", traits, traits)
-    design = design.astype(traits.dtype)
-    fitted = design.T @ traits
-    traits -= design @ fitted
-    ancestry = fitted[len(fitted) - pcs :].T
-    diagonal = np.zeros(len(total)) if weights is None else weights.astype(traits.dtype) @ np.square(traits)
-    if basis is None:
-        values, freedom = np.ascontiguousarray(traits.T), len(design) - design.shape[1]
-    else:
-        values, freedom = fetch(np.asarray(traits, like=basis).T @ basis), basis.shape[1]
-    squares = np.einsum("vm,vm->v", values, values)
-    if not np.all(left := squares > _NOTHING_LEFT * total):
-        usable[usable] = left
-        values, squares, span, diagonal, ancestry = (each[left] for each in (values, squares, span, diagonal, ancestry))
+    total, freedom = sums_of_squares(values), len(design) - design.shape[1]
+    ancestry = remove_covariates(values, design, gaps)[:, design.shape[1] - pcs :]
+    diagonal = np.zeros(len(total)) if weights is None else np.square(values) @ weights.astype(values.dtype)
+    if basis is not None:
+        values = fetch(np.asarray(values, like=basis) @ basis)
+    squares = sums_of_squares(values)
+    variances = squares / np.maximum(freedom - (0 if gaps is None else gaps.sum(axis=1)), 1)
+    if not np.all(usable := squares > NOTHING_LEFT * total):
+        values, squares, variances, diagonal, ancestry = (
+            each[usable] for each in (values, squares, variances, diagonal, ancestry)
+        )
     scale = np.sqrt(squares / freedom)[:, None]
     values /= scale
-    return Residuals(
-        usable, values, squares / freedom * span.astype(np.float64) ** 2, diagonal * freedom / squares, ancestry / scale
-    )
+    return Residuals(usable, values, variances.astype(np.float64), diagonal * freedom / squares, ancestry / scale)

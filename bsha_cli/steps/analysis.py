@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array, Rows
+from bsha_cli.arrays import Array, ChosenRows, Rows
 from bsha_cli.errors import InputError, number_of
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
@@ -14,9 +14,11 @@ from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.space import Space
 from bsha_cli.parallel import thread_count
 from bsha_cli.progress import log
+from bsha_cli.stats.gaps import Gaps
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.twins.pedigree import Pedigree
-from bsha_cli.stats.twins.study import TwinStudy
+from bsha_cli.stats.twins.study import EXACT_PATTERNS, TwinStudy
+from bsha_cli.stats.unrelated.gapped import GappedStudy
 from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.needs import Sizes
@@ -34,23 +36,6 @@ def anatomy_of(space: Space) -> Anatomy:
 
 
 @dataclass(frozen=True)
-class _Chosen:
-    """Some of the rows of a stored matrix, read by slices."""
-
-    rows: Rows
-    numbers: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.numbers), self.rows.shape[1])
-
-    def __getitem__(self, block: slice, /) -> Array:
-        numbers = self.numbers[block]
-        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 64) + 1)
-        return np.concatenate([self.rows[run[0] : run[-1] + 1][run - run[0]] for run in runs])
-
-
-@dataclass(frozen=True)
 class Projected:
     """A projected file, or the voxels of it that `within` chose."""
 
@@ -58,14 +43,21 @@ class Projected:
     file: store.Stored
     space: Space
     values: Rows
-    by_voxel: dict[str, Array]  # variances, diagonal and ancestry, as `stats.residuals` gives them
+    by_voxel: dict[str, Array]  # variances, diagonal and ancestry, as `stats.residuals` gives them; count, piled
+    gaps: Gaps | None
 
     @classmethod
     def open(cls, job: Job, path: PathLike, smooth: bool = False) -> Self:
         file = job.open(path, "projected")
         job.summary.update({name: file.summary[name] for name in _INHERITED})
         by_voxel = {name: file[name] for name in ("variances", "diagonal", "ancestry")}
-        opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), by_voxel)
+        people, voxels, gaps = file.summary["n_samples"], len(by_voxel["variances"]), None
+        if "count" in file:
+            by_voxel |= {"count": file["count"][file["usable"]], "piled": file["piled"]}
+            gaps = Gaps(people, by_voxel["count"], packed) if len(packed := file["gaps"]) else None
+        else:  # format version 1 kept only voxels that everybody has
+            by_voxel |= {"count": np.full(voxels, people), "piled": np.zeros(voxels, bool)}
+        opened = cls(job, file, Space.from_tree(file["space"]), file.rows("values"), by_voxel, gaps)
         job.require_room(sizes := replace(opened.sizes, smooth=smooth))
         job.fit_threads(sizes, 1 - _SHARE_FOR_VALUES)
         return opened
@@ -88,21 +80,35 @@ class Projected:
 
     def within(self, kept: Array) -> Self:
         by_voxel = {name: values[kept] for name, values in self.by_voxel.items()}
-        chosen = _Chosen(self.values, np.flatnonzero(kept))
-        return replace(self, space=self.space.subset(kept), values=chosen, by_voxel=by_voxel)
+        chosen = ChosenRows(self.values, np.flatnonzero(kept))
+        gaps = self.gaps[kept] if self.gaps else None
+        return replace(self, space=self.space.subset(kept), values=chosen, by_voxel=by_voxel, gaps=gaps)
 
     def study(self, shared_environment: bool = True, shuffled: bool = False) -> UnrelatedStudy | TwinStudy:
         """The study, reading its values from the file. Say `shuffled` if it is to be permuted."""
-        summary = self.file.summary
         if not self.twins:
-            eigenvalues = self.file["eigenvalues"]
-            by_people = shuffled and self.shuffles_people
-            basis = self.file["spectrum/basis"] if by_people else None
-            return UnrelatedStudy(self.values, eigenvalues, basis, self.by_voxel["diagonal"], self.by_voxel["ancestry"])
-        pedigree = Pedigree(**self.file["pedigree"])
-        study = TwinStudy(self.values, pedigree, self.file["design"], summary["twin_share"], shared_environment)
+            return self._unrelated_study(shuffled and self.shuffles_people)
+        study = TwinStudy(
+            self.values,
+            Pedigree(**self.file["pedigree"]),
+            self.file["design"],
+            self.file.summary["twin_share"],
+            shared_environment,
+            gaps=self.gaps,
+            exact_patterns=EXACT_PATTERNS if self.space.is_image else None,
+            piled=self.by_voxel["piled"],
+        )
         self.require_identifiable(study, shuffled)
         return study
+
+    def _unrelated_study(self, by_people: bool) -> UnrelatedStudy:
+        exact = self.gaps is not None and not self.space.is_image
+        basis = self.file["spectrum/basis"] if by_people or exact else None
+        diagonal, ancestry = self.by_voxel["diagonal"], self.by_voxel["ancestry"]
+        fields = (self.values, self.file["eigenvalues"], basis if by_people else None, diagonal, ancestry)
+        if self.gaps is None:
+            return UnrelatedStudy(*fields)
+        return GappedStudy(*fields, gaps=self.gaps, eigenvectors=basis if exact else None)
 
     def require_identifiable(self, study: TwinStudy, shuffled: bool = False) -> None:
         if (study.shared_environment or shuffled) and (limitation := study.pedigree.limitation()):

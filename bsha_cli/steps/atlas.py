@@ -87,7 +87,7 @@ def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list
         log.info(f"No voxel is left of the regions {some(empty)}.")
     if isinstance(grid, VolumeGrid):
         _check_sides(space, caution)
-        _check_pieces(space, grid, settings.neighbours)
+        _check_pieces(space, grid, settings.neighbours, caution)
     if not paths["connectivity"]:
         return space
     if str(paths["connectivity"][0]).lower() == "adjacent":
@@ -158,7 +158,7 @@ def _check_sides(space: Space, caution: Caution) -> None:
         )
 
 
-def _check_pieces(space: Space, grid: VolumeGrid, neighbours: int) -> None:
+def _check_pieces(space: Space, grid: VolumeGrid, neighbours: int, caution: Caution) -> None:
     def stray_voxels(edges: Array) -> int:
         _, piece = Graph.from_edges(edges, len(space)).clusters(np.ones(len(space), bool))
         return int(np.sum(np.bincount(piece)[piece] < 30))
@@ -167,7 +167,7 @@ def _check_pieces(space: Space, grid: VolumeGrid, neighbours: int) -> None:
         return
     stray = stray_voxels(space.edges)
     if stray > len(space) / 20 and stray_voxels(lattice_edges(grid.voxels(space.places), 26)) < stray / 2:
-        log.warning(
+        caution(
             f"With {neighbours} neighbours, {stray / len(space):.0%} of the voxels lie in small pieces, as in a "
             "thin skeleton. --neighbours 26 would join them."
         )

@@ -1,7 +1,8 @@
 """Who is in the analysis: the people whom every file has, with every covariate."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,13 +11,21 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats.covariates import Covariate, read_covariates
+from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
-from bsha_cli.stats.residuals import orthonormal_design
+from bsha_cli.stats.residuals import FEWEST_SPARE, orthonormal_design
 
-_FEWEST_SPARE = 4
+
+@dataclass(frozen=True)
+class Design:
+    """An orthonormal `basis` of the intercept and the covariates, the `terms` that count, and columns that do not."""
+
+    basis: Array
+    terms: list[str]
+    dropped: list[str]
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Cohort:
     relation_rows: Array
     trait_rows: Array
     covariates: list[tuple[Covariate, Array]]
+    formula: Formula | None = None
 
     @classmethod
     def match(
@@ -34,53 +44,85 @@ class Cohort:
         related: People,
         measured: People,
         tables: Sequence[Path],
+        lists: list[tuple[Array, str]],
         settings: ProjectSettings,
         lose: Callable[[int, str], None],
+        caution: Callable[[str], None],
     ) -> Self:
-        read = read_tables(tables, settings.id_column)
-        covariates = read_covariates(read, settings.columns, settings.categorical)
-        trait_rows = measured.match(related)
-        kept = trait_rows >= 0
-        lose(int(np.sum(~kept)), f"they are in {Path(related.source).name}, but have no image or trait")
-        lose(
-            len(measured) - int(kept.sum()), f"they have an image or trait, but are not in {Path(related.source).name}"
-        )
+        """`lists` are those of `formats.lists`, over the `related`."""
+        formula = Formula.parse(settings.formula) if settings.formula else None
+        read = read_tables(tables, settings.id_column, settings.where)
+        covariates = read_covariates(read, settings, formula)
+        trait_rows, source = measured.match(related), Path(related.source).name
+        lose(len(measured) - int(np.sum(trait_rows >= 0)), f"they have an image or trait, but are not in {source}")
+        needs = [(trait_rows >= 0, f"they are in {source}, but have no image or trait"), *lists]
         matched = []
         for table in read:
-            if own := [covariate for covariate in covariates if covariate.table is table]:
-                rows = table.people.match(related)
-                gaps = [(rows < 0, f"they are not in {table.path.name}")]
-                gaps += [(each.missing[rows], f"{each.name} is missing in {table.path.name}") for each in own]
-                for lacking, reason in gaps:
-                    lose(int(np.sum(kept & lacking)), reason)
-                    kept &= ~lacking
-                matched += [(covariate, rows) for covariate in own]
-            else:
-                log.warning(f"No covariate is taken from {table.path}.")
-        if kept.sum() <= _FEWEST_SPARE:
+            own = [covariate for covariate in covariates if covariate.table is table]
+            if not (own or table.conditions):
+                caution(f"No covariate is taken from {table.path.name}.")
+                continue
+            rows, conditions = table.people.match(related), " and ".join(table.conditions)
+            absent = f"have no row with {conditions}" if conditions else "are not"
+            needs += [(rows >= 0, f"they {absent} in {table.path.name}")]
+            needs += [(~each.missing[rows], f"{each.name} is missing in {table.path.name}") for each in own]
+            matched += [(covariate, rows) for covariate in own]
+        kept = np.ones(len(related), bool)
+        for met, reason in needs:
+            lose(int(np.sum(kept & ~met)), reason)
+            kept &= met
+        if kept.sum() <= FEWEST_SPARE:
             raise InputError(
                 f"Only {kept.sum()} people are in every file with every covariate, so h² is not identifiable. "
-                "Check the IDs, and choose the covariates with --columns."
+                "Check the IDs, and which covariates have gaps."
             )
-        return cls(related, np.arange(len(related)), trait_rows, matched).among(kept)
+        return cls(related, np.arange(len(related)), trait_rows, matched, formula).among(kept)
 
     def __len__(self) -> int:
         return len(self.people)
 
     def among(self, kept: Array) -> Self:
-        covariates = [(covariate, rows[kept]) for covariate, rows in self.covariates]
-        return type(self)(self.people[kept], self.relation_rows[kept], self.trait_rows[kept], covariates)
+        return replace(
+            self,
+            people=self.people[kept],
+            relation_rows=self.relation_rows[kept],
+            trait_rows=self.trait_rows[kept],
+            covariates=[(covariate, rows[kept]) for covariate, rows in self.covariates],
+        )
 
-    def design(self) -> tuple[Array, list[str]]:
-        """An orthonormal basis of the intercept and the covariates, and the names of those that count."""
-        named = [(c.name, *column) for c, rows in self.covariates for column in c.design(rows).items()]
-        columns = np.array([values for _, _, values in named]).reshape(-1, len(self)).T
-        basis, redundant = orthonormal_design(columns)
-        if len(self) - basis.shape[1] < _FEWEST_SPARE:
+    @property
+    def groups(self) -> dict[str, Array]:
+        """Each person's label in each categorical covariate that has several."""
+        labels = {each.name: each.values[rows] for each, rows in self.covariates if each.categorical}
+        return {name: values for name, values in labels.items() if np.any(values != values[0])}
+
+    def _columns(self) -> list[tuple[str, str, Array]]:
+        """Each column's term, its own name and its values."""
+        in_formula, columns = dict[str, Array](), []
+        for covariate, rows in self.covariates:
+            spellings = self.formula.columns if self.formula else []
+            if names := [name for name in spellings if covariate.table.named(name) == covariate.name]:
+                in_formula |= dict.fromkeys(names, covariate.values[rows])
+            else:
+                columns += [(covariate.name, *column) for column in covariate.design(rows).items()]
+        return (self.formula.evaluate(in_formula) if self.formula else []) + columns
+
+    @cached_property
+    def design(self) -> Design:
+        named = self._columns()
+        basis, redundant = orthonormal_design(np.array([values for _, _, values in named]).reshape(-1, len(self)).T)
+        if len(self) - basis.shape[1] < FEWEST_SPARE:
             raise InputError(
                 f"{len(self):,} people are too few for {len(named) + 1:,} covariates, so h² is not identifiable. "
-                "Choose fewer with --columns."
+                "Choose fewer covariates."
             )
-        if redundant:
-            log.info(f"Dropped the covariates {some((named[n][1] for n in redundant), 10)}: constant or collinear.")
-        return basis, list(dict.fromkeys(each[0] for n, each in enumerate(named) if n not in redundant))
+        terms = dict.fromkeys(each[0] for number, each in enumerate(named) if number not in redundant)
+        return Design(basis, list(terms), [named[number][1] for number in redundant])
+
+    def tell_covariates(self) -> None:
+        for covariate, rows in self.covariates:
+            log.info(covariate.describe(rows))
+        if self.formula:
+            log.info(f"The terms are {', '.join(self.design.terms) or 'the mean alone'}.")
+        if self.design.dropped:
+            log.info(f"Dropped the covariates {some(self.design.dropped, 10)}: constant or collinear.")

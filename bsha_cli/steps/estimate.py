@@ -1,6 +1,5 @@
 """`bsha estimate`: each voxel's h² by REML or another of the usual estimators."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from bsha_cli.formats.space import Space
 from bsha_cli.parallel import imap
 from bsha_cli.progress import log, track
 from bsha_cli.settings import EstimateSettings, Runtime
-from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_of_lrt
+from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_if_confirmed, logp_of_lrt
 from bsha_cli.stats.study import BLOCK
 from bsha_cli.stats.twins.study import TwinStudy
 from bsha_cli.stats.unrelated import moments
@@ -38,10 +37,13 @@ def estimate(
         check_settings(settings, data.twins)
         if settings.method == "smooth" and runtime.part:
             raise UsageError("--method smooth needs the whole image, so it cannot go with --part.")
-        if settings.method == "smooth":
-            piece = _smooth(job, data, _study(job, data.loaded(), settings), settings)
-        else:
-            piece = _voxelwise(job, _study(job, data, settings), settings)
+        smooth = settings.method == "smooth"
+        study = _study(job, data.loaded() if smooth else data, settings)
+        piece = (
+            _smooth(job, data, study, settings) if smooth else _voxelwise(job, study, data.by_voxel["piled"], settings)
+        )
+        if piece:
+            piece["n"] = _people_at_voxels(data, study)[runtime.my_range(study.n_voxels)]
         if runtime.part:
             write_part(job, data.space, piece)
         else:
@@ -73,7 +75,13 @@ def _study(job: Job, data: Projected, settings: EstimateSettings) -> UnrelatedSt
     return study
 
 
-def _voxelwise(job: Job, study: UnrelatedStudy | TwinStudy, settings: EstimateSettings) -> store.Tree:
+def _people_at_voxels(data: Projected, study: UnrelatedStudy | TwinStudy) -> Array:
+    if not isinstance(study, TwinStudy) or study.columns is None:
+        return data.by_voxel["count"]
+    return data.gaps.count_among(study.columns) if data.gaps else np.full(study.n_voxels, len(study.columns))
+
+
+def _voxelwise(job: Job, study: UnrelatedStudy | TwinStudy, piled: Array, settings: EstimateSettings) -> store.Tree:
     """This part's maps. Its voxels are read once, a segment at a time."""
     mine = job.runtime.my_range(study.n_voxels)
     size = max(1, min(_VALUES_IN_SEGMENT // study.values.shape[1], len(mine) // 8) // BLOCK) * BLOCK
@@ -82,13 +90,20 @@ def _voxelwise(job: Job, study: UnrelatedStudy | TwinStudy, settings: EstimateSe
         if isinstance(study, TwinStudy):
             prior = (settings.prior_mean, settings.prior_variance)
             return study.estimate(block, settings.method, prior)
-        segment = replace(study, values=study.values[block])
+        segment = study.segment(block)
         if settings.method == "reml":
             return segment.reml()
-        return moments.mmhe(segment) if settings.method == "mmhe" else moments.megha(segment)
+        return (moments.mmhe if settings.method == "mmhe" else moments.megha)(segment.score_test())
+
+    def tested(block: slice) -> dict[str, Array]:
+        maps = fit(block)
+        logp = logp_of_lrt(maps["lrt"]) if "lrt" in maps else maps["logp"]
+        if piled[block].any():  # the few people who leave a pile could otherwise decide the test
+            logp = np.where(piled[block], logp_if_confirmed(logp, study.robust_score(block)), logp)
+        return maps | {"logp": logp}
 
     segments = blocks(mine.stop, size, mine.start)
-    fits = imap(lambda block: job.checkpoints.keep(f"voxels{block.start}", partial(fit, block)), segments)
+    fits = imap(lambda block: job.checkpoints.keep(f"voxels{block.start}", partial(tested, block)), segments)
     return _joined(list(track(fits, "Estimating", len(segments))))
 
 
@@ -118,7 +133,7 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
             raise InputError(f"{NAMES[settings.method]} converged nowhere. Use --method nnls, which cannot fail.")
         job.caution(f"{counted(~converged, space)} did not converge, and are left out of the maps and the mask.")
         space, maps = space.subset(converged), {name: values[converged] for name, values in maps.items()}
-    if "lrt" in maps:
+    if "logp" not in maps:  # in parts of format version 1
         maps["logp"] = logp_of_lrt(maps["lrt"])
     maps["logp_fdr"] = logp_fdr(maps["logp"])
     selected, mean = maps["logp_fdr"] >= SIGNIFICANT, float(maps["h2"].mean())

@@ -7,7 +7,7 @@ from bsha_cli.errors import InputError, some
 from bsha_cli.formats import store
 from bsha_cli.formats.families import Families, read_families
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.tables import read_table
+from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
 from bsha_cli.settings import FamilySettings, Runtime
 from bsha_cli.stats.twins.pedigree import Pedigree
@@ -19,7 +19,7 @@ def families(
 ) -> Path:
     """Read twins, siblings and singletons from a long table or APACE's, HCP's or ABCD's layout."""
     with Job("families", out, settings, runtime, table=table) as job:
-        found = read_families(read_table(Path(table), settings.id_column))
+        found = read_families(*read_tables([Path(table)], settings.id_column, settings.where))
         order = found.usable(job.lose)
         pedigree = Pedigree(**found.pedigree)[order]
         job.summary.update(n_samples=len(order), layout=found.layout, **pedigree.counts())
@@ -27,7 +27,7 @@ def families(
         if limitation := pedigree.limitation():
             if not len(pedigree.pairs.first):
                 raise InputError(f"{table}: {limitation} Check its column of families.")
-            log.warning(f"{table}: {limitation} {_related(found, order[pedigree.pairs.first])}")
+            job.caution(limitation, _related(found, order[pedigree.pairs.first]))
         with job.write() as file:
             store.write_tree(file, {"people": found.people[order].tree(), "pedigree": pedigree.tree()})
     return job.out

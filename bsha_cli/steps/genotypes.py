@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from logging import INFO, WARNING
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,9 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, UsageError
 from bsha_cli.formats import plink, store
-from bsha_cli.formats.cells import is_blank
 from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import read_ids
 from bsha_cli.parallel import imap
 from bsha_cli.progress import Progress, log
 from bsha_cli.settings import GenotypeSettings, Runtime
@@ -56,7 +54,7 @@ def genotypes(
 ) -> Path:
     """Apply PLINK's QC to the autosomes, and record the people and SNPs that pass."""
     with Job("genotypes", out, settings, runtime, bfile=bfile, pfile=pfile, keep=keep, remove=remove) as job:
-        study = find_genotyped(settings, job.lose, bfile=bfile, pfile=pfile, keep=keep, remove=remove)
+        study = find_genotyped(settings, job.lose, job.caution, bfile=bfile, pfile=pfile, keep=keep, remove=remove)
         loaded = sum(len(fileset.variants.alleles) for fileset in study.filesets)
         job.require_room(Sizes(len(study.people), variants=loaded))
         counts, gaps = _count(study, settings.reader)
@@ -79,6 +77,7 @@ def genotypes(
 def find_genotyped(
     settings: GenotypeSettings,
     lose: Callable[[int, str], None],
+    caution: Callable[[str], None],
     bfile: Paths = None,
     pfile: Paths = None,
     keep: PathLike | None = None,
@@ -93,19 +92,7 @@ def find_genotyped(
     people = filesets[0].people
     study = Genotyped(filesets, people, [fileset.people.match(people) for fileset in filesets])
     wanted = [(np.min(study.rows, axis=0) >= 0, "they are not in every fileset")]
-    if keep:
-        listed = read_ids(Path(keep), settings.id_column, repeats=True)
-        wanted.append((listed.match(people) >= 0, "they are not in --keep"))
-    if remove and not is_blank(Path(remove)):
-        listed = read_ids(Path(remove), settings.id_column, repeats=True)
-        found = people.find(listed)
-        people.refuse_lost_zeros(listed, found, tolerated=0)
-        if absent := int(np.sum(found < 0)):
-            log.log(
-                WARNING if absent == len(found) else INFO,
-                f"{absent:,} of the {len(found):,} in {remove} have no genotypes.",
-            )
-        wanted.append((~np.isin(np.arange(len(people)), found), "they are in --remove"))
+    wanted += listed(people, keep, remove, settings.id_column, caution)
     kept = np.ones(len(people), bool)
     for allowed, reason in wanted:
         lose(int(np.sum(kept & ~allowed)), reason)

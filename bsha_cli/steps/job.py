@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cached_property
+from logging import DEBUG, INFO
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -93,15 +94,15 @@ class Job:
         extra = max(share * self.spare_memory(sizes), 0) // for_each_thread(self.command, sizes)
         self._stack.enter_context(use_threads(min(thread_count(), 2 + int(extra))))
 
-    def caution(self, text: str) -> None:
-        """A warning that the report repeats, and which therefore names no person."""
-        log.warning(text)
+    def caution(self, text: str, private: str = "") -> None:
+        """A warning that summary.json and the report repeat. What names a person is `private`, and only printed."""
+        log.warning(f"{text} {private}".rstrip().replace(" \n", "\n"))
         self.cautions.append(text)
 
-    def lose(self, count: int, reason: str) -> None:
+    def lose(self, count: int, reason: str, quietly: bool = False) -> None:
         """Record people who are left out."""
         if count:
-            log.info(f"Left out {number_of(count, 'people')}: {reason}.")
+            log.log(DEBUG if quietly else INFO, f"Left out {number_of(count, 'people')}: {reason}.")
             self.losses.append({"count": int(count), "reason": reason})
 
     @cached_property

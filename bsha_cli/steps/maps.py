@@ -6,11 +6,10 @@ import numpy as np
 
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.folders import folder_output
-from bsha_cli.formats.grids import TraitGrid
+from bsha_cli.formats.folders import folder_output, history_summary
 from bsha_cli.formats.images import open_image
 from bsha_cli.formats.results import Result
-from bsha_cli.formats.tables import write_tsv
+from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
 from bsha_cli.options import Settings
 from bsha_cli.parallel import pmap
@@ -33,26 +32,22 @@ def maps(
     with Job("maps", out, settings, runtime, result=result, truth=truth) as job:
         found = Result.read(job.open(result, *store.RESULTS))
         summary = {"command": "maps", "kind": found.kind, "fingerprint": job.fingerprint, **found.summary}
-        summary["cautions"] = found.cautions
-        # Paths are left out, as they may hold people's IDs.
-        summary["history"] = [
-            {k: step[k] for k in ("command", "settings", "losses", "versions")} for step in found.history
-        ]
+        summary |= history_summary(found.history)
         if truth and found.maps:
             summary["accuracy"] = _accuracy(found, Path(truth))
         with folder_output(job.out, summary, runtime.force) as folder:
-            if found.maps and not isinstance(found.space.grid, TraitGrid):
+            if found.maps and found.space.is_image:
                 images = {"mask": np.ones(len(found.space)), **found.maps}
                 pmap(lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])), images)
             for name, columns in _tables(found).items():
-                write_tsv(folder / f"{name}.tsv", list(columns), zip(*columns.values(), strict=True))
+                write_columns(folder / f"{name}.tsv", columns)
     return job.out
 
 
 def _tables(result: Result) -> dict[str, tables.Columns]:
     listed = {"comparison": result.summary.get("scores"), "summaries": result.summary.get("image_summaries")}
     found = {name: {key: [row[key] for row in rows] for key in rows[0]} for name, rows in listed.items() if rows}
-    if result.maps and isinstance(result.space.grid, TraitGrid):
+    if result.maps and not result.space.is_image:
         found["traits"] = tables.traits(result)
     elif result.maps:
         found |= {"regions": tables.regions(result), "clusters": tables.clusters(result)}

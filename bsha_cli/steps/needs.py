@@ -34,7 +34,9 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
         memory, disk = 200 * voxels, 4 * people * voxels
     elif command == "project":
         # The eigendecomposition holds three matrices of float64. With a GPU, copies on their way take as much.
-        memory, disk = 25 * matrix + 20_000 * people + 100 * voxels, 4 * (matrix + people * voxels)
+        # The check of the scans comes first, and passes what is allowed for the interpreter only in a large study.
+        memory = max(25 * matrix + 20_000 * people, 70_000 * people - 100e6) + (100 + people / 4) * voxels
+        disk = 4 * (matrix + people * voxels)
     elif command in _PER_VOXEL:
         per_voxel = (_PER_VOXEL_FOR_TWINS if sizes.twins else _PER_VOXEL)["smooth" if sizes.smooth else command]
         # Past 6,000 unrelated people the grid of h² grows finer, to five times as many points.

@@ -1,55 +1,69 @@
 """`bsha phenotypes`: gather each person's image, or their row of a table."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.errors import InputError, UsageError, number_of, some
 from bsha_cli.formats import imagelists, store
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.files import PathLike, draft_of
 from bsha_cli.formats.grids import Grid
 from bsha_cli.formats.images import Image, open_hemispheres
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
-from bsha_cli.formats.tables import read_ids, read_table
+from bsha_cli.formats.tables import read_ids, read_tables, without_codes
 from bsha_cli.parallel import imap
 from bsha_cli.progress import log, track
 from bsha_cli.settings import PhenotypeSettings, Runtime
+from bsha_cli.stats.cleaning.regions import region_means
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.needs import Sizes
 from bsha_cli.steps.provenance import Paths, as_paths
 
 CHUNK = (64, 1024)
-_FEWEST_TO_TELL = 1000  # voxels, for an image to be plainly blank or a copy
+_PEOPLE_TO_TELL_PRECISION = 5
 
 
 @dataclass(frozen=True)
 class Images:
-    """The `people`, and either each one's `files` or one `stack` of them all."""
+    """The `people`, and either each one's `files` or one `stack`, of which the `chosen` frames are theirs."""
 
     people: People
     files: list[tuple[Path, ...]]
     stack: Image | None = None
+    chosen: Array | None = None
 
     def first(self) -> Image:
         return self.stack or open_hemispheres(self.files[0])
 
     def read(self, space: Space, first: int, ahead: int) -> Iterator[Array]:
-        """The voxels of each person from the `first` on, as float32."""
-        if self.stack:
-            return (frame.astype(np.float32) for frame in islice(self.stack.frames(space.places), first, None))
+        """The voxels of each person from the `first` on."""
+        if self.stack and self.chosen is not None:
+            frames = zip(self.stack.frames(space.places), self.chosen, strict=True)  # to the end, for its checksum
+            return islice((frame for frame, wanted in frames if wanted), first, None)
+        return imap(partial(self._read_one, space), self.files[first:], ahead)
 
-        def read(files: tuple[Path, ...]) -> Array:
-            image = open_hemispheres(files)
-            return image.single(space.grid.locate(space.places, image.grid, image.source)).astype(np.float32)
+    @staticmethod
+    def _read_one(space: Space, files: tuple[Path, ...]) -> Array:
+        image = open_hemispheres(files)
+        return image.single(space.grid.locate(space.places, image.grid, image.source))
 
-        return imap(read, self.files[first:], ahead)
+    def precision(self, space: Space) -> type[np.floating]:
+        """float32, unless the first few people differ by so little that its rounding would add to the noise."""
+        first = np.array(list(islice(self.read(space, 0, 0), _PEOPLE_TO_TELL_PRECISION)))
+        if first.dtype.itemsize < 4 or first.dtype == np.float32:
+            return np.float32
+        first = np.sort(np.nan_to_num(first.astype(np.float64), posinf=0, neginf=0), axis=0)
+        differences = np.median(np.diff(first, axis=0), axis=0) if len(first) > 1 else np.zeros(len(space))
+        level = np.abs(first[len(first) // 2])
+        coarse = (differences > 0) & ((differences < 1e-5 * level) | (level > 1e37))
+        return np.float64 if coarse.mean() > 0.01 else np.float32
 
 
 def check_header(grid: Grid, files: tuple[Path, ...]) -> None:
@@ -98,16 +112,26 @@ def check_choice(settings: PhenotypeSettings, has_atlas: bool, paths: dict[str, 
         raise UsageError("Give exactly one of --list, --pattern, --stack with --ids, and --table.")
     if "table" in given and (has_atlas or settings.region_means):
         raise UsageError("--atlas and --region-means are for images, not for --table.")
+    if settings.where and "pattern" in given:
+        raise UsageError("--where chooses rows of a table, and --pattern has none. Put the visit in the pattern.")
+    if settings.raw and not ("table" in given or settings.region_means):
+        raise UsageError("Images are gathered as they are, so --raw is only for --table and --region-means.")
     if "table" not in given and (not has_atlas or settings.columns):
         raise UsageError("Images need --atlas, the output of `bsha atlas`; --columns is only for --table.")
 
 
 def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Images:
     if paths["stack"]:
-        people, stack = read_ids(paths["ids"][0], settings.id_column), open_hemispheres(paths["stack"])
-        if stack.count != len(people):
+        stack = open_hemispheres(paths["stack"])
+        if settings.where:
+            (table,) = read_tables(paths["ids"], settings.id_column, settings.where)
+            people, chosen = table.people, table.chosen
+        else:
+            people = read_ids(paths["ids"][0], settings.id_column, where=())
+            chosen = np.ones(len(people), bool)
+        if stack.count != len(chosen):
             raise InputError(
-                f"{stack.source} holds {stack.count:,} images, but {people.source} lists {len(people):,} people. "
+                f"{stack.source} holds {stack.count:,} images, but {people.source} lists {len(chosen):,} people. "
                 "List one ID for each image, in order; a header must be `id` or be named with --id-column."
             )
         if sorted(stack.titles) == sorted(people.iid) and list(stack.titles) != people.iid.tolist():
@@ -115,99 +139,49 @@ def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Im
                 f"{stack.source} names its images after the people of {people.source}, but in another order. "
                 "List the IDs in the order of its maps."
             )
-        return Images(people, [], stack)
+        return Images(people, [], stack, chosen)
     if paths["pattern"]:
         return Images(*imagelists.from_pattern(paths["pattern"][0]))
-    return Images(*imagelists.from_list(paths["list_"][0], settings.id_column))
+    return Images(*imagelists.from_list(paths["list_"][0], settings.id_column, settings.where))
 
 
 def read_traits(
     path: Path, settings: PhenotypeSettings, lose: Callable[[int, str], None]
 ) -> tuple[People, list[str], Array]:
-    """The people who have every trait, the traits' names, and their (N, traits) values."""
-    table = read_table(path, settings.id_column)
-    if lacking := [name for name in settings.columns if not table.named(name)]:
+    """The people who have any trait, the traits' names, and their (N, traits) values with NaN for gaps."""
+    (table,) = read_tables([path], settings.id_column, settings.where)
+    if lacking := [name for name in settings.columns if not table.matching([name])]:
         raise InputError(f"{path} has no column {some(lacking)}. It has {some(table.columns, 20)}.")
-    wanted = [table.named(name) or name for name in settings.columns] or list(table.columns)
+    wanted = table.matching(settings.columns) or list(table.columns)
     columns = {name: table.numbers(name) for name in wanted}
     traits = {name: values for name, values in columns.items() if values is not None and not np.isnan(values).all()}
     if skipped := [name for name in wanted if name not in traits]:
-        if not traits or any(columns[name] is None for name in skipped if settings.columns):
+        if not traits or any(columns[name] is None for name in skipped if name in map(table.named, settings.columns)):
             raise InputError(f"{path} has no numbers in {some(skipped)}. Choose numeric traits with --columns.")
         log.info(f"Skipped the columns {some(skipped, 10)}, which are empty or hold text.")
     if not traits:
         raise InputError(f"{path} has IDs but no traits.")
+    if not settings.raw:
+        traits = {name: without_codes(table, name, values) for name, values in traits.items()}
     values = np.column_stack(list(traits.values()))
-    gaps = np.isnan(values)
-    complete = ~gaps.any(axis=1)
-    worst = sorted(zip(gaps.sum(axis=0).tolist(), traits, strict=True), reverse=True)[:5]
-    by_column = ", ".join(f"{name} {count:,}" for count, name in worst if count)
-    if complete.sum() < np.sum(~gaps, axis=0).max() / 2:
-        raise InputError(
-            f"Only {complete.sum():,} of the {len(values):,} people in {path} have every trait (missing: "
-            f"{by_column}). Choose traits that were measured together with --columns."
-        )
-    lose(int(np.sum(~complete)), f"a trait is missing ({by_column})")
-    return table.people[complete], list(traits), values[complete]
+    measured = ~np.isnan(values).all(axis=1)
+    lose(int(np.sum(~measured)), f"they have none of the traits of {path.name}")
+    return table.people[measured], list(traits), values[measured]
 
 
 def _write_traits(job: Job, people: People, space: Space, values: Array) -> None:
-    constant = np.ptp(values, axis=0) == 0
+    constant = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
     if constant.any():
         log.info(f"The traits {some(np.array(space.region_names)[constant])} are constant, and will be left out.")
-    job.summary.update(n_samples=len(people), n_voxels=int(np.sum(~constant)))
-    log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}.")
+    job.summary.update(n_samples=len(people), n_voxels=int(np.sum(~constant)), n_gaps=int(np.isnan(values).sum()))
+    gaps = f", with {number_of(job.summary['n_gaps'], 'gaps')}" if job.summary["n_gaps"] else ""
+    log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}{gaps}.")
     with job.write() as file:
         store.write_tree(file, {"people": people.tree(), "space": space.tree()})
         store.create_matrix(file, "values", values.shape, np.float64, CHUNK)[:] = values
 
 
-class _Survey:
-    """Which voxels are finite and vary in everybody so far, and who spoils those that only one person does."""
-
-    def __init__(self, voxels: int) -> None:
-        self._low, self._high = np.full(voxels, np.inf, np.float32), np.full(voxels, -np.inf, np.float32)
-        self._gaps, self._culprit = np.zeros((2, voxels), np.int32)
-        self._owners: dict[int, list[int]] = defaultdict(list)  # of each image's checksum
-        self._blank: list[int] = []
-
-    def add(self, first: int, rows: Array) -> None:
-        low, high = rows.min(axis=0), rows.max(axis=0)
-        np.minimum(self._low, low, out=self._low)
-        np.maximum(self._high, high, out=self._high)
-        for person, row in enumerate(rows if rows.shape[1] >= _FEWEST_TO_TELL else (), first):
-            self._owners[hash(row[:: 1 + len(row) // 10_000].tobytes())].append(person)
-            self._blank += [person] * (not row[0] and not row.any())
-        spoilt = np.flatnonzero(~(np.isfinite(low) & np.isfinite(high)))
-        gaps = ~np.isfinite(rows[:, spoilt])
-        self._gaps[spoilt] += gaps.sum(axis=0)
-        self._culprit[spoilt] = first + gaps.argmax(axis=0)
-
-    @property
-    def finite(self) -> Array:
-        return self._gaps == 0
-
-    def report(self, job: Job, people: People) -> None:
-        usable = self.finite & (self._low < self._high)
-        not_finite, constant = int(np.sum(~self.finite)), int(np.sum(self.finite & ~usable))
-        if not usable.any():
-            raise InputError("Every voxel is constant, or is NaN in somebody. Check the images against the atlas.")
-        if not usable.all():
-            log.info(f"{not_finite:,} voxels are NaN in somebody and {constant:,} are constant; they are left out.")
-        if self._blank:
-            log.warning(f"The images of {some(people.iid[self._blank])} are 0 throughout the mask. Did they fail?")
-        if copies := [" = ".join(people.iid[owners]) for owners in self._owners.values() if len(owners) > 1]:
-            log.warning(f"Some people have identical images: {some(copies)}. Was a file copied?")
-        costs = np.bincount(self._culprit[self._gaps == 1], minlength=len(people))
-        for person in np.argsort(-costs)[:5]:
-            if costs[person] > usable.sum() / 200:
-                log.warning(f"{people.iid[person]} alone costs {costs[person]:,} voxels, which only they lack.")
-        job.summary.update(
-            n_samples=len(people), n_voxels=int(usable.sum()), n_not_finite=not_finite, n_constant=constant
-        )
-
-
-def _read_blocks(job: Job, images: Images, space: Space, height: int) -> Iterator[tuple[slice, Array]]:
+def _read_blocks(job: Job, images: Images, space: Space, height: int, dtype: type) -> Iterator[tuple[slice, Array]]:
     """Blocks of people and their voxels, from checkpoints where an earlier run left them."""
     frames: Iterator[Array] = iter(())
     place = -1
@@ -215,9 +189,11 @@ def _read_blocks(job: Job, images: Images, space: Space, height: int) -> Iterato
     def read(block: slice) -> store.Tree:
         nonlocal frames, place
         frames, place = frames if place == block.start else images.read(space, block.start, height), block.stop
-        rows = np.empty((block.stop - block.start, len(space)), np.float32)
+        rows = np.empty((block.stop - block.start, len(space)), dtype)
         for row in rows:
             row[:] = next(frames)
+        if block.stop == len(images.people):
+            next(frames, None)
         return {"rows": rows}
 
     pieces = blocks(len(images.people), height)
@@ -225,33 +201,35 @@ def _read_blocks(job: Job, images: Images, space: Space, height: int) -> Iterato
         yield block, job.checkpoints.keep(f"people{block.start}-{block.stop}", partial(read, block))["rows"]
 
 
+def _gather(job: Job, file: h5py.File, images: Images, space: Space, height: int) -> h5py.Dataset:
+    """Fill the `values` of `file`."""
+    shape, dtype = (len(images.people), len(space)), images.precision(space)
+    height = height if dtype is np.float32 else -(-height // 2)
+    values = store.create_matrix(file, "values", shape, dtype, (height, CHUNK[1]))
+    low, high = np.full((2, len(space)), np.nan, dtype)
+    for block, rows in _read_blocks(job, images, space, height, dtype):
+        values[block] = rows
+        low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
+    if not (varying := int(np.sum(low < high))):
+        raise InputError("Every voxel is constant or NaN. Check the images against the atlas.")
+    if varying < len(space):
+        log.info(f"{len(space) - varying:,} of the {len(space):,} {space.unit} are constant or NaN in everybody.")
+    job.summary.update(n_samples=len(images.people), n_voxels=varying, n_constant=len(space) - varying)
+    return values
+
+
 def _write_images(job: Job, images: Images, space: Space, height: int) -> None:
-    shape, survey = (len(images.people), len(space)), _Survey(len(space))
     with job.write() as file:
-        values = store.create_matrix(file, "values", shape, np.float32, (height, CHUNK[1]))
-        for block, rows in _read_blocks(job, images, space, height):
-            values[block] = rows
-            survey.add(block.start, rows)
-        survey.report(job, images.people)
+        _gather(job, file, images, space, height)
         log.info(f"{len(images.people):,} people and {number_of(job.summary['n_voxels'], space.unit)}.")
         store.write_tree(file, {"people": images.people.tree(), "space": space.tree()})
 
 
 def _write_region_means(job: Job, images: Images, space: Space, height: int) -> None:
-    """Means over the voxels that everybody has. Where some are NaN, that takes a second reading."""
-
-    def means(kept: Array, survey: _Survey) -> Array:
-        sizes, sums = np.bincount(space.region[kept]), []
-        for block, rows in _read_blocks(job, images, space, height):
-            survey.add(block.start, rows)
-            sums += [np.bincount(space.region[kept], row[kept]) for row in rows]
-        return np.array(sums)[:, sizes > 0] / sizes[sizes > 0]
-
-    kept, survey = np.ones(len(space), bool), _Survey(len(space))
-    values = means(kept, survey)
-    survey.report(job, images.people)
-    if not survey.finite.all():
-        kept = survey.finite
-        values = means(kept, _Survey(len(space)))
-    names = [space.region_names[region] for region in np.unique(space.region[kept])]
-    _write_traits(job, images.people, Space.of_traits(names), values)
+    """A gap shows only beside everybody else's values, so the images are first gathered in a scratch file."""
+    assert isinstance(job.settings, PhenotypeSettings)
+    with draft_of(job.out) as draft, store.create_draft(draft) as file:
+        regions, values = region_means(_gather(job, file, images, space, height), space.region, job.settings.raw)
+    if not len(regions):
+        raise InputError("Too many people lack every voxel. Check the images against the atlas.")
+    _write_traits(job, images.people, Space.of_traits([space.region_names[region] for region in regions]), values)

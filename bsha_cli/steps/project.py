@@ -1,22 +1,26 @@
-"""`bsha project`: match people, remove covariates, and leave each voxel ready for its likelihood."""
+"""`bsha project`: match people, clean the data, remove covariates, and leave each voxel ready for its likelihood."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
+from bsha_cli.arrays import Array, Rows, blocks
 from bsha_cli.errors import InputError, UsageError, number_of
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
 from bsha_cli.parallel import imap, thread_count
 from bsha_cli.progress import log, track
 from bsha_cli.settings import ProjectSettings, Runtime
+from bsha_cli.stats.cleaning.voxels import Cleaner
 from bsha_cli.stats.precision import detectable_h2, twin_standard_error, unrelated_standard_error
-from bsha_cli.stats.residuals import Residuals, residualise
+from bsha_cli.stats.residuals import residualise
 from bsha_cli.stats.twins.correlations import check_siblings, pair_sums
 from bsha_cli.stats.twins.pedigree import Pedigree
 from bsha_cli.steps.cohort import Cohort
@@ -24,10 +28,15 @@ from bsha_cli.steps.families import describe
 from bsha_cli.steps.job import Job
 from bsha_cli.steps.needs import Sizes
 from bsha_cli.steps.provenance import Paths, as_paths, digest
+from bsha_cli.steps.quality import Survey, tell_cleaning
 from bsha_cli.steps.rotation import Rotation, rotate
 
 _ROWS_IN_CHUNK = 64
 _WIDTH = 1024
+_SHARED = ("design", "eigenvalues", "spectrum", "pedigree", "people", "space", "quality")
+# A piece of the output holds `values` and these, as docs/files.md describes them.
+_BY_VOXEL = ("usable", "mean", "sd", "count", "variances", "diagonal", "ancestry", "piled", "rescaled", "gaps")
+Piece = dict[str, Array]
 
 
 def project(
@@ -37,31 +46,38 @@ def project(
     settings: ProjectSettings = ProjectSettings(),
     *,
     covariates: Paths = None,
+    keep: PathLike | None = None,
+    remove: PathLike | None = None,
     reuse: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Remove the covariates from every voxel and, with a GRM, rotate it into independent values."""
-    with Job(
-        "project", out, settings, runtime, relations=relations, phenotypes=phenotypes, covariates=covariates
-    ) as job:
+    """Leave out failed scans, clean every voxel, remove the covariates and, with a GRM, rotate the values."""
+    paths = {"relations": relations, "phenotypes": phenotypes, "covariates": covariates, "keep": keep, "remove": remove}
+    with Job("project", out, settings, runtime, **paths) as job:
         related, traits = job.open(relations, "grm", "families"), job.open(phenotypes, "phenotypes")
-        twins = related.kind == "families"
+        twins, space, values = related.kind == "families", Space.from_tree(traits["space"]), traits.rows("values")
         check_settings(settings, twins)
-        people = [People.from_tree(file["people"], file.path) for file in (related, traits)]
-        cohort = Cohort.match(people[0], people[1], as_paths(covariates), settings, job.lose)
-        job.require_room(Sizes(len(cohort), traits.rows("values").shape[1], twins=twins))
+        known, measured = (People.from_tree(file["people"], file.path) for file in (related, traits))
+        lists = listed(known, keep, remove, settings.id_column, job.caution)
+        cohort = Cohort.match(known, measured, as_paths(covariates), lists, settings, job.lose, job.caution)
+        job.require_room(Sizes(len(cohort), len(space), twins=twins))
+        cohort.tell_covariates()
+        survey = Survey.of(values, space, cohort)
+        cohort, rotation, pedigree = survey.without_failed(job, settings), None, None
         tree: store.Tree
         if twins:
-            cohort, tree = _prepare_families(job, related, cohort, settings)
-            rotation = None
+            cohort, pedigree = _prepare_families(job, related, cohort, settings)
+            tree = {"pedigree": pedigree.tree()}
         else:
             rotation = rotate(job, related, cohort, settings, as_paths(reuse))
             cohort = rotation.cohort
-            tree = {"design": rotation.design, "eigenvalues": np.maximum(rotation.eigenvalues[rotation.kept], 0)}
+            tree = {"eigenvalues": np.maximum(rotation.eigenvalues[rotation.kept], 0)}
             tree["spectrum"] = {"eigenvalues": rotation.eigenvalues, "basis": rotation.basis}
         job.summary.update(n_samples=len(cohort), design="twins" if twins else "unrelated")
-        tree |= {"people": cohort.people.tree(), "space": traits["space"]}
-        pieces = _residuals(job, traits, cohort, tree["design"], rotation, settings.rank_normalize)
+        job.summary["covariates"] = cohort.design.terms
+        tree |= {"design": cohort.design.basis, "people": cohort.people.tree(), "space": space.tree()}
+        tree["quality"] = survey.tree(cohort) | {"places": space.places}
+        pieces = _pieces(job, values, cohort, survey.cleaner(job, cohort, settings), rotation, pedigree)
         _write(job, tree, rotation.key if rotation else "", pieces)
     return job.out
 
@@ -75,31 +91,26 @@ def check_settings(settings: ProjectSettings, twins: bool) -> None:
 
 def merge(job: Job, parts: list[store.Stored]) -> None:
     first = parts[0]
-    tree = {
-        name: first[name]
-        for name in ("design", "eigenvalues", "spectrum", "pedigree", "people", "space")
-        if name in first
-    }
+    tree = {name: first[name] for name in _SHARED if name in first}
 
-    def pieces() -> Iterator[Residuals]:
+    def pieces() -> Iterator[Piece]:
         for part in parts:
-            values, variances, ancestry = part.rows("values"), part["variances"], part["ancestry"]
+            piece, values = {name: part[name] for name in _BY_VOXEL if name in part}, part.rows("values")
             turn, m = None, values.shape[1]
             # Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise.
             if "spectrum" in tree and not np.array_equal(theirs := part["spectrum/basis"], tree["spectrum"]["basis"]):
                 turn = theirs.T @ tree["spectrum"]["basis"]
-                ancestry = ancestry @ turn[m:, m:]
-            yield Residuals(part["usable"], values[:0], variances, part["diagonal"], ancestry)
+                piece["ancestry"] = piece["ancestry"] @ turn[m:, m:]
+            yield piece | {"values": values[:0]}
             for block in blocks(values.shape[0], 1024):
-                rows = values[block] if turn is None else values[block] @ turn[:m, :m]
-                yield Residuals(np.empty(0, bool), rows, variances[:0], variances[:0], ancestry[:0])
+                yield {"values": values[block] if turn is None else values[block] @ turn[:m, :m]}
 
     _write(job, tree, first.file.attrs["spectrum_key"], pieces())
 
 
 def _prepare_families(
     job: Job, related: store.Stored, cohort: Cohort, settings: ProjectSettings
-) -> tuple[Cohort, store.Tree]:
+) -> tuple[Cohort, Pedigree]:
     pedigree = Pedigree(**related["pedigree"])[cohort.relation_rows]
     if settings.twins_only:
         kept = pedigree.without_siblings()
@@ -111,63 +122,85 @@ def _prepare_families(
             raise InputError(f"Among the people who have every input: {limitation}")
         job.caution(limitation)
     job.summary.update(pedigree.counts())
-    design, job.summary["covariates"] = cohort.design()
-    return cohort, {"design": design, "pedigree": pedigree.tree()}
+    return cohort, pedigree
 
 
-def _residuals(
-    job: Job, traits: store.Stored, cohort: Cohort, design: Array, rotation: Rotation | None, rank_normalize: bool
-) -> Iterator[Residuals]:
+def _pieces(
+    job: Job, values: Rows, cohort: Cohort, cleaner: Cleaner, rotation: Rotation | None, pedigree: Pedigree | None
+) -> Iterator[Piece]:
     """This part's voxels, block by block."""
-    values = traits.rows("values")
     spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None))
-    width = _WIDTH if spare > 40 * _WIDTH * values.shape[0] * thread_count() else 128
+    width = _WIDTH if spare > 100 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
     everyone = np.array_equal(cohort.trait_rows, np.arange(values.shape[0]))
-
     signs = digest(rotation.basis[0]) if rotation else ""  # a rerun elsewhere may find other eigenvectors
 
-    def compute(block: slice) -> Residuals:
-        def fresh() -> store.Tree:
-            read = values[:, block]
-            read = read if everyone else read[cohort.trait_rows]
-            if rotation:
-                return vars(rotation.residualise(read, rank_normalize))
-            return vars(residualise(read, design, None, rank_normalize))
+    def compute(block: slice) -> Piece:
+        read = values[:, block]
+        return _piece(read if everyone else read[cohort.trait_rows], cleaner, rotation, pedigree)
 
-        return Residuals(**job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signs}", fresh))
+    def kept(block: slice) -> Piece:
+        return job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signs}", partial(compute, block))
 
     pieces = blocks(stop, width, start) or [slice(0, 0)]
-    return track(imap(compute, pieces), "Projecting", len(pieces))
+    return track(imap(kept, pieces), "Projecting", len(pieces))
 
 
-def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Residuals]) -> None:
+def _piece(traits: Array, cleaner: Cleaner, rotation: Rotation | None, pedigree: Pedigree | None) -> Piece:
+    cleaned = cleaner(traits)
+    gaps = np.zeros(cleaned.values.shape, bool) if cleaned.gaps is None else cleaned.gaps
+    if pedigree and not pedigree.limitation():
+        cleaned.values[pedigree.loses_a_kind(gaps)] = 0  # which leaves them out
+    if rotation:
+        residuals = rotation.residualise(cleaned.values, cleaned.gaps)
+    else:
+        residuals = residualise(cleaned.values, cleaner.design, cleaned.gaps)
+        residuals.values[(residuals.values == 0) & ~gaps[residuals.usable]] = 1e-15  # as 0 marks a gap
+    kept, usable = residuals.usable, cleaned.usable.copy()
+    usable[cleaned.usable] = kept
+    return {
+        **vars(residuals),
+        **{"usable": usable, "mean": cleaned.mean, "sd": cleaned.sd, "count": cleaned.count},
+        **{"piled": cleaned.piled[kept], "rescaled": cleaned.rescaled[kept]},
+        "variances": residuals.variances * cleaned.unit[kept] ** 2,
+        "gaps": np.packbits(gaps[kept & gaps.any(axis=1)], axis=1),
+    }
+
+
+def _write(job: Job, tree: store.Tree, key: str, pieces: Iterable[Piece]) -> None:
+    assert isinstance(job.settings, ProjectSettings)
     pedigree = Pedigree(**tree["pedigree"]) if "pedigree" in tree else None
-    by_voxel: dict[str, list[Array]] = {"usable": [], "variances": [], "diagonal": [], "ancestry": []}
+    by_voxel: dict[str, list[Array]] = defaultdict(list)
     done = 0
     sums = np.zeros((2, len(pedigree.pairs.first) if pedigree else 0))
     with job.write() as file:
         for piece in pieces:
+            rows = piece.pop("values")
             if "values" not in file:
-                shape = (len(tree["space"]["places"]), piece.values.shape[1])
-                values = store.create_matrix(file, "values", shape, piece.values.dtype, (_ROWS_IN_CHUNK, shape[1]))
-            values[done : done + len(piece.values)] = piece.values
-            done += len(piece.values)
-            for name, found in by_voxel.items():
-                found.append(getattr(piece, name))
+                shape = (len(tree["space"]["places"]), rows.shape[1])
+                values = store.create_matrix(file, "values", shape, rows.dtype, (_ROWS_IN_CHUNK, shape[1]))
+            values[done : done + len(rows)] = rows
+            done += len(rows)
+            for name, found in piece.items():
+                by_voxel[name].append(found)
             if pedigree and pedigree.pairs.siblings.any():
-                sums += pair_sums(piece.values, pedigree)
+                sums += pair_sums(rows, pedigree)
         values.resize(done, axis=0)
         tree |= {name: np.concatenate(found) for name, found in by_voxel.items()}
         if not job.runtime.part:
             if not done:
-                raise InputError("No voxel or trait is left: each is constant, NaN, or explained by the covariates.")
-            space = Space.from_tree(tree["space"]).subset(tree["usable"])
-            tree["space"] = space.tree()
+                raise InputError(
+                    "No voxel or trait is left: each is constant, lacked by too many people, or explained by the "
+                    "covariates. Check the images against the mask, and the covariates."
+                )
+            whole = Space.from_tree(tree["space"])
+            tree["space"] = whole.subset(tree["usable"]).tree()
+            if "quality" in tree:  # parts of format version 1 have none
+                tell_cleaning(job, tree, whole, job.settings)
             if pedigree:
                 _check_siblings(job, pedigree, sums)
-            _tell_precision(job, tree, pedigree, space.unit)
+            _tell_precision(job, tree, pedigree, whole.unit)
         file.attrs["spectrum_key"] = key
         store.write_tree(file, tree)
 
@@ -198,8 +231,7 @@ def _tell_precision(job: Job, tree: store.Tree, pedigree: Pedigree | None, unit:
     alone, corrected = detectable_h2(se), detectable_h2(se, voxels)
     job.summary.update(n_voxels=voxels, n_voxels_left_out=len(tree["usable"]) - voxels, standard_error=se)
     job.summary.update(detectable_h2=alone, detectable_h2_corrected=corrected)
-    left_out = f" ({lost:,} left out as constant or NaN)" if (lost := job.summary["n_voxels_left_out"]) else ""
-    log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}{left_out}.")
+    log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}.")
     log.info(f"The standard error of a single h² is {se:.2g}. {detection_limit(job.summary)}")
     if se > 0.5 or people < 50:
         job.caution(f"With {people:,} people the standard error of a single h² is {se:.2g}, so it says very little.")

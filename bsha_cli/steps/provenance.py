@@ -55,7 +55,7 @@ def files_read(command: str, paths: Mapping[str, Paths], settings: Settings) -> 
             else:
                 found.append((each.key, path))
                 if each.name == "list_":
-                    _, files = imagelists.from_list(path, getattr(settings, "id_column", None))
+                    _, files = imagelists.from_list(path, vars(settings)["id_column"], vars(settings)["where"])
                     found += [("image", file) for own in files for file in own]
     pairs = [(role, path.with_suffix(_PAIRED[path.suffix])) for role, path in found if path and path.suffix in _PAIRED]
     return found + pairs

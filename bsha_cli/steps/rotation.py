@@ -15,7 +15,7 @@ from bsha_cli.formats import store
 from bsha_cli.formats.grm import square_of
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
-from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs
+from bsha_cli.stats.genetics.relatives import chance_sd, fewest_to_drop, related_pairs
 from bsha_cli.stats.residuals import Residuals, residualise
 from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise, hides_individuals
 from bsha_cli.steps.cohort import Cohort
@@ -24,6 +24,8 @@ from bsha_cli.steps.provenance import digest
 
 # Above this, heavy tails make shuffling eigenvalues invalid, whatever counts as a relative.
 _CLOSE = ProjectSettings().related_above
+# By chance, entries of a genome-wide GRM have an SD under 0.01. Linkage gives them tails out to 7 SD.
+_NOISY, _REACH_OF_CHANCE = 0.02, 7
 _HISTOGRAM_EDGES = np.linspace(-0.2, 1.2, 281)
 
 
@@ -47,27 +49,29 @@ class Rotation:
     def weights(self) -> Array:
         return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
 
-    def residualise(self, traits: Array, rank_normalize: bool) -> Residuals:
+    def residualise(self, values: Array, gaps: Array | None) -> Residuals:
         removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
-        return residualise(traits, removed, self.kept_on_device, rank_normalize, self.weights, self.pcs)
+        return residualise(values, removed, gaps, self.kept_on_device, self.weights, self.pcs)
 
 
 def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectSettings, reuse: list[Path]) -> Rotation:
     library = job.library
     grm = square_of(relations.rows("triangle"), cohort.relation_rows)
-    if not 0.75 < (diagonal := float(np.diagonal(grm).mean())) < 1.33:
-        job.caution(
-            f"The GRM's diagonal averages {diagonal:.2f}, not 1, so h² is on another scale. Is it a kinship matrix?"
-        )
-    if len(dropped := _relatives_to_drop(job, grm, cohort, settings)):
+    scale = _scale_of(job, grm, settings.raw)
+    grm /= scale
+    # With families kept, entries differ for good reason.
+    noise = 0.0 if settings.raw or settings.keep_related else chance_sd(grm)
+    if len(dropped := _relatives_to_drop(job, grm, cohort, settings, noise)):
         cohort = cohort.among(np.delete(np.arange(len(cohort)), dropped))
         grm = square_of(relations.rows("triangle"), cohort.relation_rows)
+        grm /= scale
     job.summary["relatedness"] = _histogram(grm)
-    design, job.summary["covariates"] = cohort.design()
+    design = cohort.design.basis
     key = digest(
         relations.about["fingerprint"],
         cohort.relation_rows,
         hashlib.sha256((design.round(9) + 0.0).tobytes()).hexdigest(),
+        *([] if scale == 1 else [scale]),
     )
     spectrum = _earlier_spectrum(key, [*reuse, *sorted(job.out.parent.glob("*.h5"))]) or job.checkpoints.load(
         "spectrum"
@@ -79,7 +83,7 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
         spectrum = {"eigenvalues": fetch(eigenvalues), "basis": fetch(basis.astype(np.float32))}
         if job.checkpoints.due("spectrum"):
             job.checkpoints.save("spectrum", spectrum)
-    pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path)
+    pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path, noise > _NOISY)
     on_device = library.asarray(spectrum["basis"][:, : -pcs or None])
     rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs, on_device)
     exchangeable = hides_individuals(rotation.weights)
@@ -87,22 +91,43 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
     return rotation
 
 
-def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSettings) -> Array:
-    pairs, closeness = related_pairs(grm, min(settings.related_above, _CLOSE))
-    chosen = pairs[closeness > settings.related_above]
+def _scale_of(job: Job, grm: Array, raw: bool) -> float:
+    """What the GRM must be divided by for h² to be a share of the variance."""
+    if 0.75 < (diagonal := float(np.diagonal(grm).mean(dtype=np.float64))) < 1.33:
+        return 1.0
+    found = f"The GRM's diagonal averages {diagonal:.2f}, not 1, as in a kinship matrix or GEMMA's centred one"
+    if raw:
+        job.caution(f"{found}. --raw leaves it so, and h² is on another scale.")
+        return 1.0
+    log.info(f"{found}, so the GRM is rescaled.")
+    job.summary["grm_scale"] = diagonal
+    return diagonal
+
+
+def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSettings, noise: float) -> Array:
+    close, threshold = _CLOSE, settings.related_above
+    pairs, closeness = related_pairs(grm, min(threshold, close))
+    if noise > _NOISY and threshold == _CLOSE and np.any(closeness < _REACH_OF_CHANCE * noise):
+        close = threshold = round(min(_REACH_OF_CHANCE * noise, 0.35), 2)
+        job.caution(
+            f"The GRM's entries vary by {noise:.3f} by chance, as if it came from few SNPs or one chromosome. "
+            f"So only pairs above {threshold:g} count as relatives, and more distant ones may be left in."
+        )
+    job.summary["related_above"] = threshold
+    chosen = pairs[closeness > threshold]
     dropped = fewest_to_drop(
         chosen[: 0 if settings.keep_related else None], np.argsort(cohort.people.canonical_order())
     )
     if len(dropped) > len(cohort) / 10:
         raise InputError(
-            f"{len(chosen):,} pairs are relatives (GRM above {settings.related_above:g}), and leaving out one of each "
+            f"{len(chosen):,} pairs are relatives (GRM above {threshold:g}), and leaving out one of each "
             f"would cost {len(dropped):,} of {len(cohort):,} people. Say --keep-related to keep them all (h² then "
-            "includes shared environment), use `bsha families` for twins, or choose people with `genotypes --keep`."
+            "includes shared environment), use `bsha families` for twins, or choose people with --keep."
         )
-    job.lose(len(dropped), f"they have a relative in the study (GRM above {settings.related_above:g})")
+    job.lose(len(dropped), f"they have a relative in the study (GRM above {threshold:g})")
     if len(dropped):
         log.info(f"The relatives left out are {some(cohort.people.iid[dropped], 200)}.")
-    remaining = int(np.sum(~np.isin(pairs, dropped).any(axis=1) & (closeness > _CLOSE)))
+    remaining = int(np.sum(~np.isin(pairs, dropped).any(axis=1) & (closeness > close)))
     job.summary.update(n_related_pairs=len(chosen), n_related_pairs_kept=remaining)
     if remaining:
         job.caution(
@@ -134,8 +159,8 @@ def _earlier_spectrum(key: str, candidates: list[Path]) -> store.Tree | None:
     return None
 
 
-def _count_pcs(job: Job, eigenvalues: Array, settings: ProjectSettings, source: Path) -> int:
-    pcs = ancestry_components(eigenvalues) if settings.pcs == "auto" else settings.pcs
+def _count_pcs(job: Job, eigenvalues: Array, settings: ProjectSettings, source: Path, few_snps: bool) -> int:
+    pcs = ancestry_components(eigenvalues, few_snps) if settings.pcs == "auto" else settings.pcs
     kept = eigenvalues[: max(len(eigenvalues) - pcs, 0)]
     if len(kept) < 4:
         raise InputError(
@@ -149,5 +174,5 @@ def _count_pcs(job: Job, eigenvalues: Array, settings: ProjectSettings, source: 
         job.caution(f"The GRM has an eigenvalue of {kept[0]:.2f}, which is taken as 0. Was it thresholded?")
     log.info(f"Removed {number_of(pcs, 'ancestry components')} (--pcs {settings.pcs}).")
     job.summary["n_pcs"] = pcs
-    job.summary["n_pcs_left"] = 0 if settings.pcs == "auto" else ancestry_components(kept)
+    job.summary["n_pcs_left"] = 0 if settings.pcs == "auto" else ancestry_components(kept, few_snps)
     return pcs

@@ -32,6 +32,8 @@ def sample(
         data = Projected.open(job, projected)
         if settings.as_published and data.twins:
             raise UsageError("--as-published is the paper's model for unrelated people, and this study has twins.")
+        if settings.as_published and data.gaps:
+            job.caution("The paper's model has no gaps, so h² is too low by the share of people who lack a voxel.")
         if screened := settings.screen and not settings.as_published:
             data.tell_cost_of_shuffling(settings.screen_permutations)
         sampler = Sampler(

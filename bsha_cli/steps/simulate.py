@@ -1,6 +1,8 @@
 """`bsha simulate`: write a study whose true map is known."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -11,16 +13,19 @@ from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.folders import folder_output
 from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.plink import write_bed
-from bsha_cli.formats.tables import write_tsv
+from bsha_cli.formats.tables import write_columns, write_tsv
 from bsha_cli.formats.writers import write_map
 from bsha_cli.parallel import imap, wide_blas
 from bsha_cli.progress import log, track
 from bsha_cli.settings import Runtime, SimulateSettings
-from bsha_cli.simulate import anatomy, twins, unrelated
+from bsha_cli.simulate import anatomy, scanning, twins, unrelated
+from bsha_cli.simulate.noise import LifelikeTexture, Texture
 from bsha_cli.simulate.truth import Truth, true_map
 from bsha_cli.stats.streams import Stream, stream
+from bsha_cli.stats.twins.pedigree import Pedigree
 from bsha_cli.steps.job import Job
 
+_NEGLIGIBLE = 0.005  # smoothing leaves a trace of h² everywhere
 _CONFIG = """\
 # Runs the simulated study beside it: bsha run study.toml
 output = "results"
@@ -60,12 +65,21 @@ def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, 
             else settings.people
         )
         size = 4.0 * people * len(truth.h2)
-        limits.require_room("simulate", job.out, 3 * size + 40.0 * people**2 * (not of_twins), size, runtime.memory)
+        limits.require_room(
+            "simulate",
+            job.out,
+            (6 if settings.lifelike else 3) * size + 40.0 * people**2 * (not of_twins),
+            size,
+            runtime.memory,
+        )
         ids = [f"sub-{number + 1:0{max(4, len(str(people)))}}" for number in range(people)]
         summary = {"command": "simulate", "fingerprint": job.fingerprint, "settings": vars(settings)}
         with folder_output(job.out, summary, runtime.force) as folder:
-            values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, settings, rng)
-            _write_images(folder, ids, values, grid, truth, rng)
+            texture = _texture(labels > 0, settings, rng)
+            values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, texture, settings, rng)
+            _write_images(folder, ids, _scanned(folder, ids, values, truth, settings, rng), grid, truth)
+            truth = replace(truth, h2=texture.blurred(truth.h2))
+            truth.h2[truth.h2 < _NEGLIGIBLE * settings.lifelike] = 0
             _write_atlas(folder, grid, truth)
             relations = '[families]\ntable = "families.tsv"' if of_twins else '[genotypes]\nbfile = "genotypes"'
             (folder / "study.toml").write_text(_CONFIG.format(relations=relations), "utf-8")
@@ -89,8 +103,14 @@ def _labels(settings: SimulateSettings) -> tuple[Array, Array]:
     return anatomy.parcellate(mask), fine.affine @ np.diag([settings.voxel_size] * 3 + [1])
 
 
+def _texture(mask: Array, settings: SimulateSettings, rng: np.random.Generator) -> Texture:
+    if settings.lifelike:
+        return LifelikeTexture.of(mask, settings.fwhm, settings.factors, rng)
+    return Texture(mask, settings.fwhm)
+
+
 def _write_genotypes(
-    folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+    folder: Path, ids: list[str], truth: Truth, texture: Texture, settings: SimulateSettings, rng: np.random.Generator
 ) -> Array:
     """Returns (N, V) traits of variance 1 with the heritability of `truth` under these genotypes' GRM."""
     seed = rng.integers(2**63)
@@ -102,17 +122,23 @@ def _write_genotypes(
     write_bed(folder / "genotypes", ids, calls())
     with wide_blas(len(ids)):
         eigenvalues, basis = np.linalg.eigh(unrelated.grm_of(calls(), len(ids)))
+        if settings.lifelike:
+            return unrelated.people_values(eigenvalues, basis, texture, truth.h2, rng)
         return basis.astype(np.float32) @ unrelated.rotated_values(truth, eigenvalues, settings.fwhm, rng)
 
 
 def _write_families(
-    folder: Path, ids: list[str], truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+    folder: Path, ids: list[str], truth: Truth, texture: Texture, settings: SimulateSettings, rng: np.random.Generator
 ) -> Array:
-    pedigree = twins.twin_pedigree(settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons)
+    pedigree = _pedigree(settings)
     zygosity = ["MZ"] * 2 * settings.mz_pairs + ["DZ"] * 2 * settings.dz_pairs + ["NotTwin"] * len(ids)
     rows = zip(ids, (f"fam-{family + 1}" for family in pedigree.family), zygosity, strict=False)
     write_tsv(folder / "families.tsv", ("id", "family", "zygosity"), rows)
-    return twins.family_values(pedigree, truth.labels > 0, (truth.h2, settings.c2, 0.0), settings.fwhm, rng)
+    return twins.family_values(pedigree, texture, (truth.h2, settings.c2, 0.0), rng)
+
+
+def _pedigree(settings: SimulateSettings) -> Pedigree:
+    return twins.twin_pedigree(settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons)
 
 
 def _on_grid(truth: Truth, values: Array) -> Array:
@@ -121,17 +147,46 @@ def _on_grid(truth: Truth, values: Array) -> Array:
     return volume.ravel(order="F")
 
 
-def _write_images(
-    folder: Path, ids: list[str], values: Array, grid: VolumeGrid, truth: Truth, rng: np.random.Generator
-) -> None:
-    """With a mean, and effects of age and sex."""
+def _scanned(
+    folder: Path, ids: list[str], values: Array, truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+) -> Array:
+    """The images, with a mean and effects of age and sex. Writes the covariates, and any faults."""
     age, male = rng.uniform(20, 80, len(ids)).round(1), rng.random(len(ids)) < 0.5
-    write_tsv(folder / "covariates.tsv", ("id", "age", "sex"), zip(ids, age, np.where(male, "M", "F"), strict=True))
-    shift, scale = 10 - 0.02 * age + 0.3 * male, np.sqrt(truth.variance)
+    covariates: dict[str, Iterable[object]] = {"id": ids, "age": age, "sex": np.where(male, "M", "F")}
+    if settings.lifelike:
+        household = _pedigree(settings).family if settings.design == "twins" else np.arange(len(ids))
+        site, mask = rng.integers(settings.sites, size=len(ids))[household], truth.labels > 0
+        covariates["site"] = site + 1
+        values = scanning.at_sites(values, site, rng) + (1 - 0.02 * age + 0.3 * male).astype(np.float32)[:, None]
+        values = scanning.with_skewed_edge(scanning.with_anatomy(values, mask, rng), mask, rng)
+        write_tsv(folder / "faults.tsv", ("id", "fault"), _spoil(values, mask, ids, settings, rng))
+    else:
+        scale = np.sqrt(truth.variance)
+        for row, shift in zip(values, 10 - 0.02 * age + 0.3 * male, strict=True):
+            row[:] = (row + shift) * scale
+    write_columns(folder / "covariates.tsv", covariates)
+    return values
+
+
+def _spoil(
+    images: Array, mask: Array, ids: list[str], settings: SimulateSettings, rng: np.random.Generator
+) -> list[tuple[str, str]]:
+    """Crop some images and make others fail; returns whose, and how."""
+    cuts = np.cumsum([round(share * len(ids)) for share in (settings.failed, settings.cropped)])
+    failed, cropped, sound = np.split(rng.permutation(len(ids)), cuts)
+    scanning.crop(images, mask, cropped, rng)
+    faults = [(ids[person], "cropped") for person in cropped]
+    for person, fault, other in zip(failed, cycle(scanning.FAULTS), sound, strict=False):
+        scanning.spoil(images, mask, person, fault, other, rng)
+        faults += [(ids[each], fault) for each in ([person, other] if fault == "duplicated" else [person])]
+    return sorted(faults)
+
+
+def _write_images(folder: Path, ids: list[str], images: Array, grid: VolumeGrid, truth: Truth) -> None:
     (folder / "images").mkdir()
 
     def write(row: int) -> None:
-        write_map(folder / "images", ids[row], grid, _on_grid(truth, (values[row] + shift[row]) * scale))
+        write_map(folder / "images", ids[row], grid, _on_grid(truth, images[row]))
 
     list(track(imap(write, range(len(ids))), "Writing images", len(ids)))
 

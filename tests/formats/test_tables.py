@@ -14,6 +14,7 @@ from bsha_cli.errors import InputError
 from bsha_cli.formats.covariates import read_covariates
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_ids, read_table, write_tsv
+from bsha_cli.settings import ProjectSettings
 from tests.commands import table, write
 
 ROWS = [
@@ -127,15 +128,17 @@ def test_missing_values():
 )
 def test_what_is_ambiguous_stops_with_its_cause(content, cause):
     with pytest.raises(InputError, match=re.escape(cause)):
-        read_covariates([read_table(write("t.txt", content))], (), ())
+        read_covariates([read_table(write("t.txt", content))], ProjectSettings())
 
 
 def test_labels_have_one_level_for_each_real_value():
     found = read_table(write("t.csv", "id,sex,site\na,M,1\nb,m ,2\nc,F,3.0\nd, f,3\n"))
-    for categorical, columns in (((), ["sex=m", "site"]), (("SITE",), ["sex=m", "site=2", "site=3"])):
-        assert [
-            name for each in read_covariates([found], (), categorical) for name in each.design(np.arange(4))
-        ] == columns
+    for settings, columns in (
+        (ProjectSettings(raw=True), ["sex=m", "site"]),
+        (ProjectSettings(raw=True, categorical="SITE"), ["sex=m", "site=2", "site=3"]),
+        (ProjectSettings(), ["sex=m", "site=2", "site=3"]),
+    ):
+        assert [name for each in read_covariates([found], settings) for name in each.design(np.arange(4))] == columns
 
 
 @pytest.mark.parametrize(
@@ -211,7 +214,7 @@ def test_the_real_tables_read_as_they_are(data):
         == found["eur_plink2.eigenvec"].numbers("PC1")[0]
         == -0.0152117
     )
-    age, sex = read_covariates([found["qtim_participants.tsv"]], ("sex", "age"), ())[::-1]
+    age, sex = read_covariates([found["qtim_participants.tsv"]], ProjectSettings(columns="sex,age"))[::-1]
     assert not age.categorical and set(sex.values) == {"f", "m"}
     for name, cause in (("HLC_covariates.txt", "no IDs"), ("hcp_header_only.csv", "no rows")):
         with pytest.raises(InputError, match=cause):

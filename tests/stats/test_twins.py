@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.twins import family_values, twin_pedigree, twin_study
 from bsha_cli.stats.permutation import generators
 from bsha_cli.stats.twins import reml
@@ -26,7 +27,7 @@ def problem():
     pedigree = pedigree[rng.permutation(len(pedigree))]
     shares = rng.dirichlet([1, 0.7, 0.3, 1], 16).T
     covariates = rng.normal(size=(len(pedigree), 2))
-    y = family_values(pedigree, np.ones(16, bool), tuple(shares[:3]), 0, rng) + covariates[:, :1] + 3
+    y = family_values(pedigree, Texture(np.ones(16, bool), 0), tuple(shares[:3]), rng) + covariates[:, :1] + 3
     return twin_study(y, pedigree, covariates), y, np.column_stack([np.ones(len(y)), covariates])
 
 
@@ -85,7 +86,7 @@ def test_bayes_reml_is_the_mode_under_its_prior(problem):
 
 def test_falconer_is_twice_the_difference_of_correlations():
     pedigree = twin_pedigree(3000, 3000)
-    y = family_values(pedigree, np.ones(1, bool), (0.4, 0.3, 0.0), 0, np.random.default_rng(0))
+    y = family_values(pedigree, Texture(np.ones(1, bool), 0), (0.4, 0.3, 0.0), np.random.default_rng(0))
     r_mz, r_dz = (np.corrcoef(half.reshape(-1, 2).T)[0, 1] for half in np.split(y, 2))
     maps = twin_study(y, pedigree).estimate(EVERY, "falconer", PRIOR)
     assert [maps["h2"][0], maps["c2"][0]] == pytest.approx([2 * (r_mz - r_dz), 2 * r_dz - r_mz], abs=2e-3)
@@ -94,7 +95,7 @@ def test_falconer_is_twice_the_difference_of_correlations():
 @pytest.mark.parametrize("method", ["reml", "nnls", "falconer", "bayes-reml"])
 def test_identical_twins_with_identical_values_give_a_finite_answer(method):
     pedigree = twin_pedigree(30, 30)
-    y = family_values(pedigree, np.ones(20, bool), (1.0, 0.0, 0.0), 0, np.random.default_rng(0))
+    y = family_values(pedigree, Texture(np.ones(20, bool), 0), (1.0, 0.0, 0.0), np.random.default_rng(0))
     maps = twin_study(y.astype(float), pedigree).estimate(EVERY, method, PRIOR)
     assert all(np.isfinite(values).all() for values in maps.values())
     assert maps["e2"].max() < 1e-3 or method == "nnls"
@@ -116,7 +117,7 @@ def test_an_unconverged_voxel_is_never_a_result(problem, monkeypatch):
 def test_an_environment_of_twins_alone_is_found_and_kept_out_of_h2(own):
     pedigree = twin_pedigree(300, 300, siblings=600)
     study = twin_study(
-        family_values(pedigree, np.ones(150, bool), (0.3, 0.2, own), 0, np.random.default_rng(1)), pedigree
+        family_values(pedigree, Texture(np.ones(150, bool), 0), (0.3, 0.2, own), np.random.default_rng(1)), pedigree
     )
     check = check_siblings(pair_sums(study.values, pedigree), pedigree)
     assert (check.p < 0.05) == bool(own)
@@ -139,7 +140,7 @@ def test_only_same_sex_twin_pairs_are_shuffled():
 def test_scores_follow_the_root_of_the_likelihood_ratio():
     pedigree, rng = twin_pedigree(150, 90), np.random.default_rng(0)
     shares = (rng.uniform(0, 0.4, 500), rng.choice([0, 0.3], 500), 0.0)
-    study = twin_study(family_values(pedigree, np.ones(500, bool), shares, 0, rng), pedigree)
+    study = twin_study(family_values(pedigree, Texture(np.ones(500, bool), 0), shares, rng), pedigree)
     root = np.sqrt(study.estimate(EVERY, "reml", PRIOR)["lrt"])
     assert np.abs(study.scores([None])[0].clip(0) - root).mean() < 0.15
 
@@ -153,7 +154,7 @@ def test_scores_are_standard_under_shuffling_before_their_cap(problem):
 
 def test_summaries_are_those_of_the_relabelled_or_resampled_study():
     pedigree, rng = twin_pedigree(15, 20, siblings=8, singletons=4), np.random.default_rng(2)
-    study = twin_study(family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng), pedigree)
+    study = twin_study(family_values(pedigree, Texture(np.ones(101, bool), 0), (0.5, 0.1, 0.0), rng), pedigree)
     variances = rng.uniform(1, 3, 101)
 
     def summaries(other):
@@ -177,7 +178,7 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
     relabelled = replace(study, pedigree=replace(pedigree, clone=clone))
     assert whole.shuffled([None])[0] == pytest.approx(summaries(study), abs=1e-5)
     assert whole.shuffled(generators(1, range(1)))[0] == pytest.approx(summaries(relabelled), abs=1e-5)
-    fresh = [family_values(pedigree, np.ones(101, bool), (0.5, 0.1, 0.0), 0, rng) for _ in range(100)]
+    fresh = [family_values(pedigree, Texture(np.ones(101, bool), 0), (0.5, 0.1, 0.0), rng) for _ in range(100)]
     spread = np.std([ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
     assert whole.resampled(generators(1, range(200)))[:, 0].std() == pytest.approx(spread, rel=0.35)
 

@@ -28,7 +28,7 @@ def problem():
     y = np.column_stack([rng.multivariate_normal(5 + covariates[:, 0], h * grm + (1 - h) * np.eye(PEOPLE)) for h in h2])
     design, _ = orthonormal_design(covariates)
     eigenvalues, basis = diagonalise(grm.copy(), design)
-    study = UnrelatedStudy(residualise(y, design, basis, False).values, eigenvalues.clip(0), basis)
+    study = UnrelatedStudy(residualise(y.T.copy(), design, None, basis).values, eigenvalues.clip(0), basis)
     return study, y, np.column_stack([np.ones(PEOPLE), covariates]), grm
 
 
@@ -76,12 +76,14 @@ def test_mmhe_solves_its_moment_equations(problem):
     pk, r = p @ grm, p @ y
     system = [[np.trace(pk @ pk), np.trace(pk)], [np.trace(pk), PEOPLE - 3]]
     g, e = np.linalg.solve(system, [np.sum(r * (grm @ r), axis=0), np.sum(r * r, axis=0)]).clip(0)
-    assert moments.mmhe(study)["h2"] == pytest.approx(g / (g + e), abs=1e-5)
+    assert moments.mmhe(study.score_test())["h2"] == pytest.approx(g / (g + e), abs=1e-5)
 
 
 def test_megha_stays_finite_far_in_the_tail():
     eigenvalues = np.append(np.full(19_900, 0.5), np.full(100, 100.0))
-    logp = moments.megha(UnrelatedStudy(np.sqrt(np.stack([eigenvalues, eigenvalues**0.9])), eigenvalues))["logp"]
+    logp = moments.megha(UnrelatedStudy(np.sqrt(np.stack([eigenvalues, eigenvalues**0.9])), eigenvalues).score_test())[
+        "logp"
+    ]
     assert np.isfinite(logp).all() and logp[0] > logp[1] > 300
 
 
@@ -97,7 +99,7 @@ def test_shuffling_people_is_freedman_and_lanes_scheme(problem):
 def test_the_test_by_eigenvalues_leaves_out_the_grms_diagonal(problem):
     study, y, x, _ = problem
     weights = diagonal_weights(study.eigenvalues, study.basis)
-    diagonal = residualise(y, np.linalg.qr(x)[0], study.basis, False, weights).diagonal
+    diagonal = residualise(y.T.copy(), np.linalg.qr(x)[0], None, study.basis, weights).diagonal
     centred = study.basis * (study.eigenvalues - study.eigenvalues.mean()) @ study.basis.T
     np.fill_diagonal(centred, 0)
     residuals = study.values @ study.basis.T

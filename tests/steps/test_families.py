@@ -102,14 +102,14 @@ def test_kinship_stays_right_when_people_lack_a_covariate(twins):
 
 
 def test_twins_only_is_the_same_in_either_step(twins):
-    project(twins, table(twins / "families.tsv"), "--twins-only")
+    project(twins, table(twins / "families.tsv"), "--twins-only --raw")
     assert (info("projected.h5")["n_samples"], info("projected.h5")["n_sibling_pairs"]) == (225, 0)
     bsha("estimate projected.h5 --method nnls -o early.h5")
-    project(twins, table(twins / "families.tsv"), "--twin-environment on")
+    project(twins, table(twins / "families.tsv"), "--twin-environment on --raw")
     bsha("estimate projected.h5 --method nnls --twins-only -o late.h5")
     np.testing.assert_allclose(stored("early.h5", "maps/h2"), stored("late.h5", "maps/h2"), atol=1e-4)
     bsha("estimate projected.h5 -o own.h5")
-    assert list(stored("own.h5", "maps")) == ["h2", "c2", "e2", "t2", "lrt", "h2_lower", "h2_upper", "logp", "logp_fdr"]
+    assert " ".join(stored("own.h5", "maps")) == "h2 c2 e2 t2 lrt h2_lower h2_upper logp n logp_fdr"
 
 
 def test_the_posters_analysis_inside_a_small_mask(twins):

@@ -58,7 +58,7 @@ def test_info(study):
         name: info(study / f"results/{name}.h5")
         for name in ("genotypes", "grm", "atlas", "phenotypes", "projected", "posterior")
     }
-    assert all((each["kind"], each["format_version"]) == (name, 1) for name, each in found.items())
+    assert all((each["kind"], each["format_version"]) == (name, 2) for name, each in found.items())
     assert (found["genotypes"]["n_samples"], found["phenotypes"]["n_voxels"]) == (200, 16**3)
     assert [step["command"] for step in found["posterior"]["history"]] == [
         "genotypes",
@@ -82,7 +82,7 @@ def test_files_of_the_wrong_kind_or_damaged_get_one_message(study, projected):
     Path("flipped.h5").write_bytes(whole)
     assert "damaged" in refused("estimate flipped.h5")
     with h5py.File(shutil.copy(projected, "newer.h5"), "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     assert "newer bsha" in refused("estimate newer.h5")
 
 

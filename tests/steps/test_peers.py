@@ -104,7 +104,7 @@ def test_reml_mmhe_and_megha_match_on_every_fit(real):
         covariates = ["--covariates", folder / "covar.tsv", "--columns " + ",".join(models[fit.model])] * bool(
             models[fit.model]
         )
-        bsha("project", out / "grm.h5", "phenotypes.h5 --pcs 0 --keep-related -o projected.h5", *covariates)
+        bsha("project", out / "grm.h5", "phenotypes.h5 --raw --pcs 0 --keep-related -o projected.h5", *covariates)
         assert info("projected.h5")["n_samples"] == fit.n
         reml, mmhe, megha = (
             traits("projected.h5", f"--method {name}").loc[fit.pheno] for name in ("reml", "mmhe", "megha")
@@ -137,7 +137,7 @@ def project_twins(data, name, covariates, options=""):
     bsha("families", source, "-o families.h5")
     bsha("phenotypes --table", source, "--columns ht,wt,htwt,bmi -o phenotypes.h5")
     bsha(
-        "project families.h5 phenotypes.h5 -o projected.h5",
+        "project families.h5 phenotypes.h5 --raw -o projected.h5",
         options,
         *["--covariates", source, "--columns age"] * (covariates == "age"),
     )
@@ -161,7 +161,7 @@ def test_nnls_matches_apace_on_its_voxels(data):
     pd.DataFrame(values.T, index=np.arange(111) + 1).add_prefix("v").to_csv("values.csv", index_label="id")
     bsha("families", data / "twins/small111.apace_kin.csv", "-o families.h5")
     bsha("phenotypes --table values.csv -o phenotypes.h5")
-    bsha("project families.h5 phenotypes.h5 -o projected.h5")
+    bsha("project families.h5 phenotypes.h5 --raw -o projected.h5")
     ours, theirs = traits("projected.h5", "--method nnls"), table(data / "twins/synth111_apace.tsv")
     np.testing.assert_allclose(ours[["h2", "c2"]], theirs[["h2", "c2"]], rtol=0, atol=1e-6)
     np.testing.assert_allclose(ours.lrt, theirs.LRT_A, rtol=0, atol=1e-4)

@@ -42,6 +42,19 @@ def project(study, options=""):
     )
 
 
+def assert_the_studys_maps(study, *command):
+    """Rounding can swap two people's ranks, so with normal scores only the shares must agree so closely."""
+    clean = (study / "results/grm.h5", study / "results/phenotypes.h5", "--covariates", study / "covariates.tsv")
+    for name, inputs in (("clean", clean), ("ours", command)):
+        bsha("project", *inputs, "--no-rank-normalize -o projected.h5")
+        bsha(f"estimate projected.h5 -o {name}.h5")
+    assert_same_maps("ours.h5", "clean.h5", atol=2e-3)
+    bsha("project", *command, "-o projected.h5")
+    bsha("estimate projected.h5 -o estimate.h5")
+    for name in ("maps/h2", "maps/se", "maps/h2_lower", "maps/h2_upper"):
+        assert np.abs(stored("estimate.h5", name) - stored(study / "results/estimate_reml.h5", name)).max() < 2e-3
+
+
 def test_a_list_a_pattern_and_a_stack_agree(study, images):
     expected = stored(study / "results/phenotypes.h5", "values")
     gather(study, *images)
@@ -70,9 +83,7 @@ def test_units_order_and_orientation_do_not_change_the_maps(study, images, seed,
     (grm + np.tril(grm, -1).T)[np.ix_(order, order)].tofile("other.rel.bin")
     write("other.rel.id", "#IID\n" + "\n".join(np.array(ids)[order]))
     bsha("grm --import other.rel.bin -o grm.h5")
-    bsha("project grm.h5 phenotypes.h5 --covariates covariates.csv -o projected.h5")
-    bsha("estimate projected.h5 -o estimate.h5")
-    assert_same_maps("estimate.h5", study / "results/estimate_reml.h5", atol=2e-3)
+    assert_the_studys_maps(study, "grm.h5 phenotypes.h5 --covariates covariates.csv")
     bsha("sample projected.h5 -o posterior.h5")
     bsha("maps posterior.h5 -o maps")
     assert np.array_equal(nib.load("maps/pip.nii.gz").affine, turned.affine)
@@ -84,35 +95,45 @@ def test_units_order_and_orientation_do_not_change_the_maps(study, images, seed,
 @pytest.mark.parametrize("scale", [3e-5, 3e4])
 def test_extreme_variances_and_block_sizes_change_nothing(study, images, scale):
     gather(study, images[0], images[1] * np.float32(scale), images[2], "--memory 0.252")
-    project(study, "--memory 0.257")
-    bsha("estimate projected.h5 -o estimate.h5")
-    assert_same_maps("estimate.h5", study / "results/estimate_reml.h5", atol=2e-3)
+    inputs = (study / "results/grm.h5", "phenotypes.h5 --covariates", study / "covariates.tsv")
+    assert_the_studys_maps(study, *inputs, "--memory 0.257")
 
 
-def test_nan_and_constant_voxels_leave_the_mask_and_true_zeros_stay(study, images):
+def test_small_differences_between_large_values_survive(study, images):
+    gather(study, images[0], 1e6 + 0.01 * images[1].astype(float), images[2])
+    assert_the_studys_maps(study, study / "results/grm.h5", "phenotypes.h5 --covariates", study / "covariates.tsv")
+    gather(study, images[0], images[1].astype(float), images[2])
+    assert stored("phenotypes.h5", "values").dtype == np.float32
+
+
+def test_gaps_cost_a_voxel_only_if_many_have_them_and_true_zeros_stay(study, images):
     stack = images[1].copy()
-    stack[0, :5, :, 7], stack[1, 0, 0], stack[2, 0, 0, :50] = np.nan, 4, 0
-    printed = gather(study, images[0], stack, images[2])
-    assert "80 voxels are NaN in somebody and 1 are constant" in printed and "sub-0008 alone costs 80" in printed
-    project(study)
+    stack[0, :5, :, 7], stack[0, :5, :, 9], stack[1, 0, 0], stack[3, 0, 0, :50] = np.nan, 0, 4, np.nan
+    stack[2, 0, 0] = np.maximum(stack[2, 0, 0] - np.quantile(stack[2, 0, 0], 0.25), 0)
+    assert "1 of the 4,096 voxels are constant" in gather(study, images[0], stack, images[2])
+    printed = project(study)
+    assert "gaps in 80 voxels, of at most 2 people" in printed and "1 voxel that over a tenth" in printed
     bsha("estimate projected.h5 -o estimate.h5")
     bsha("maps estimate.h5 -o maps")
-    mask = volume("maps/mask.nii.gz")
-    assert mask.sum() == 16**3 - 81 and mask[2, 0, 0] and not volume("maps/se.nii.gz")[mask == 0].any()
+    mask, count = volume("maps/mask.nii.gz"), volume("maps/n.nii.gz")
+    assert mask.sum() == 16**3 - 2 and not volume("maps/se.nii.gz")[mask == 0].any()
+    assert (count[0, 0, 0], count[2, 0, 0]) == (198, 200)
+    project(study, "--raw")
+    assert info("projected.h5")["n_voxels"] == 16**3 - 82
+
+
+def test_region_means_allow_for_gaps(study, images):
+    stack, inside = images[1].copy(), volume(study / "atlas.nii.gz") == 1
+    stack[0, 0, :4, 7], stack[:2, :4, :4, 9] = np.nan, 0
     gather(study, images[0], stack, images[2], "--region-means")
-    labels = volume(study / "atlas.nii.gz")
-    np.testing.assert_allclose(
-        stored("phenotypes.h5", "values")[:, 0], stack[(labels == 1) & np.isfinite(stack).all(-1)].mean(0), rtol=1e-5
-    )
+    found, whole = stored("phenotypes.h5", "values")[:, 0], images[1][inside]
+    np.testing.assert_allclose(np.delete(found, [7, 9]), np.delete(whole.mean(0), [7, 9]), rtol=1e-5)
+    assert np.isnan(found[9]) and abs(found[7] - whole[:, 7].mean()) < 0.3 * found[10:].std()
     project(study)
-    assert traits("projected.h5").index[:2].tolist() == ["Region_1", "Region_2"]
-
-
-def test_blank_and_copied_images_are_named(study, images):
-    stack = images[1].copy()
-    stack[..., 0], stack[..., 2] = 0, stack[..., 1]
-    printed = gather(study, images[0], stack, images[2])
-    assert "'sub-0001' are 0 throughout" in printed and "'sub-0002 = sub-0003'" in printed
+    assert traits("projected.h5").n[:2].to_dict() == {"Region_1": 199, "Region_2": 200}
+    gather(study, images[0], stack, images[2], "--region-means --raw")
+    everybody = stack[inside & np.isfinite(stack).all(-1)]
+    np.testing.assert_allclose(stored("phenotypes.h5", "values")[:, 0], everybody.mean(0), rtol=1e-5)
 
 
 def test_bad_images_stop_and_are_named(study, images):
@@ -139,7 +160,9 @@ def test_the_real_contrast_maps_lose_only_their_nans(data):
     bsha("phenotypes --atlas atlas.h5 --ids ids.txt -o phenotypes.h5 --stack", path)
     bsha("grm -o grm.h5 --import", data / "geno_eur/plink19")
     assert "Warning: With 28 people the standard error" in bsha("project grm.h5 phenotypes.h5 -o projected.h5")
-    assert info("projected.h5")["n_voxels"] == np.sum(np.isfinite(stack).all(-1) & (np.ptp(stack, axis=-1) > 0))
+    complete = np.isfinite(stack).all(-1) & (np.ptp(stack, axis=-1) > 0)
+    assert np.isin(np.flatnonzero(complete.ravel("F")), stored("projected.h5", "space/places")).mean() > 0.999
+    assert complete.sum() < info("projected.h5")["n_voxels"] <= np.sum(np.isfinite(stack).sum(-1) >= 26)
     assert "finds no heritable voxels" in bsha("sample projected.h5 -o posterior.h5")
 
 
@@ -147,4 +170,4 @@ def test_an_empty_trait_column_is_skipped(data):
     path = data / "tables/qtim_freesurfer_ses01.tsv.gz"
     empty = table(path).dropna(axis=1, how="all").columns.symmetric_difference(table(path).columns)
     assert f"Skipped the columns '{empty[0]}'" in bsha("phenotypes -o phenotypes.h5 --table", path)
-    assert info("phenotypes.h5")["n_samples"] == len(table(path).drop(columns=empty).dropna())
+    assert info("phenotypes.h5")["n_samples"] == len(table(path))

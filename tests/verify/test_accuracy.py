@@ -76,7 +76,11 @@ def estimates(study, truth):
     maps = {"smooth": Pooling.of(study, truth.anatomy, 1).maps()}
     if isinstance(study, TwinStudy):
         return maps | {"reml": study.estimate(slice(None), "reml", (0, 1))}
-    return maps | {"reml": study.reml(), "mmhe": moments.mmhe(study), "megha": moments.megha(study)}
+    return maps | {
+        "reml": study.reml(),
+        "mmhe": moments.mmhe(study.score_test()),
+        "megha": moments.megha(study.score_test()),
+    }
 
 
 def posterior(study, truth):

@@ -10,21 +10,30 @@ from bsha_cli.arrays import Array
 _PEERS = 21
 
 
+def _peers(grm: Array, person: int) -> Array:
+    row, count = grm[person].copy(), max(1, min(_PEERS, len(grm) // 4))
+    row[person] = -np.inf
+    return np.argpartition(row, -count)[-count:]
+
+
+def chance_sd(grm: Array) -> float:
+    """A robust SD of unrelated people's entries once ancestry is allowed for. It is 1 / √(independent SNPs)."""
+    sample = np.argsort(np.diagonal(grm))[:: 1 + len(grm) // 40]
+    excess = [grm[person] - np.median(grm[_peers(grm, person)], axis=0) for person in sample]
+    return float(1.4826 * np.median(np.abs(excess - np.median(excess))))
+
+
 def related_pairs(grm: Array, threshold: float) -> tuple[Array, Array]:
     """Pairs (P, 2) whose entry is above `threshold` once ancestry is allowed for, and those adjusted entries.
 
     Shared ancestry makes j about as like i's nearest peers as like i, and kinship does not. So the median of
     j's entries with i's peers is taken off. Principal components would hide duplicates, which form their own.
     """
-    peers = max(1, min(_PEERS, len(grm) // 4))
     pairs, ancestry = [np.empty((0, 2), int)], [np.empty(0)]
     for person in range(len(grm)):
-        row = grm[person].copy()
-        row[person] = -np.inf
-        if len(others := np.flatnonzero(row > threshold)):
-            nearest = np.argpartition(row, -peers)[-peers:]
+        if len(others := np.flatnonzero((grm[person] > threshold) & (np.arange(len(grm)) != person))):
             pairs.append(np.column_stack([np.full(len(others), person), others]))
-            ancestry.append(np.median(grm[nearest][:, others], axis=0))
+            ancestry.append(np.median(grm[_peers(grm, person)][:, others], axis=0))
     both_ways, expected = np.concatenate(pairs), np.concatenate(ancestry)
     expected = (expected + expected[np.lexsort(both_ways.T)]) / 2  # so that the order of people has no say
     excess = grm[tuple(both_ways.T)] - np.maximum(expected, 0)

@@ -10,9 +10,13 @@ from bsha_cli.stats.twins.pedigree import Pedigree
 
 
 def products(residuals: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    """(pairs, V) cross-products of the pairs' residuals, and the means of their squares."""
+    """(pairs, V) cross-products of the pairs' residuals, and the means of their squares.
+
+    A gap holds exactly 0, and a pair with one counts for nothing. Any other residual is kept off 0.
+    """
     a, b = residuals[first], residuals[second]
-    return a * b, (a * a + b * b) / 2
+    cross = a * b
+    return cross, (a * a + b * b) * (cross != 0) / 2
 
 
 def intraclass(cross: Array, squares: Array) -> Array:

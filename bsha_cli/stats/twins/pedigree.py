@@ -110,6 +110,14 @@ class Pedigree:
             "n_singletons": int(np.sum(_group_sizes(self.family) == 1)),
         }
 
+    def loses_a_kind(self, gaps: Array) -> Array:
+        """For (V, N) `gaps`, the voxels at which no MZ pair is whole, or no pair of DZ twins or siblings."""
+        pairs, lost = self.pairs, np.zeros(len(gaps), bool)
+        rows = np.flatnonzero(gaps.any(axis=1))
+        whole = ~(gaps[rows][:, pairs.first] | gaps[rows][:, pairs.second])
+        lost[rows] = ~(whole[:, pairs.mz].any(axis=1) & whole[:, pairs.kinship == 0.5].any(axis=1))
+        return lost
+
     def limitation(self) -> str | None:
         """What these families cannot tell, and what they still can; None where they tell A from C."""
         pairs = self.pairs

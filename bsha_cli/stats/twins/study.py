@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array, Rows
+from bsha_cli.arrays import Array, ChosenRows, Rows
 from bsha_cli.parallel import cached
 from bsha_cli.stats.evidence import Curves, Evidence
+from bsha_cli.stats.gaps import Gaps, undo_attenuation
 from bsha_cli.stats.precision import twin_standard_error
 from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
 from bsha_cli.stats.twins.correlations import constrained_shares, intraclass, products
@@ -19,6 +20,10 @@ from bsha_cli.stats.twins.likelihood import FamilyLikelihood
 from bsha_cli.stats.twins.nnls import A, C, PairClasses, T
 from bsha_cli.stats.twins.pedigree import Pedigree
 
+# Of an image's patterns of gaps, so many are fitted exactly. Each costs some milliseconds.
+EXACT_PATTERNS = 200
+_COVERAGE_STEPS = 200
+
 
 @dataclass(frozen=True)
 class TwinStudy:
@@ -26,6 +31,8 @@ class TwinStudy:
 
     Where twins have an environment of their own, `twin_share` is its share of their common environment over
     the image. `columns`, where given, are the columns of `values` that `pedigree` and `design` describe.
+    `values` are 0 at the `gaps`, of which the first `exact_patterns` are fitted to the people who have them.
+    In `piled` voxels many people share one value, so that no transform makes them normal.
     """
 
     values: Rows
@@ -35,6 +42,9 @@ class TwinStudy:
     shared_environment: bool = True
     columns: Array | None = None
     grid: TwinGrid | None = None
+    gaps: Gaps | None = None
+    exact_patterns: int | None = None
+    piled: Array | None = None
 
     @property
     def n_voxels(self) -> int:
@@ -79,16 +89,38 @@ class TwinStudy:
             return np.ascontiguousarray(self.values[block].T)
         values = self.values[block].T[self.columns]
         design = self.design.astype(values.dtype)
-        values -= design @ (design.T @ values)
+        values -= design @ (design.T @ values) * (values != 0)
         variance = np.einsum("nv,nv->v", values, values) / (len(design) - design.shape[1])
         return values / np.sqrt(np.maximum(variance, 1e-30))
 
     @cached
+    def _gapped(self) -> list[tuple[Array, Self, float]]:
+        """Sets of voxels with gaps, each with its study, and the coverage by which that falls short."""
+        if self.gaps is None:
+            return []
+        whole, rest, found = replace(self, gaps=None, piled=None), self.gaps.gapped.copy(), []
+        for voxels in self.gaps.patterns[: self.exact_patterns]:
+            present = ~self.gaps.missing(voxels[:1])[0, slice(None) if self.columns is None else self.columns]
+            found.append((voxels, replace(whole, values=ChosenRows(self.values, voxels)).among(present), 1.0))
+            rest[voxels] = False
+        steps = np.rint(self.gaps.coverage * _COVERAGE_STEPS)
+        for step in np.unique(steps[rest]):
+            voxels = np.flatnonzero(rest & (steps == step))
+            found.append((voxels, replace(whole, values=ChosenRows(self.values, voxels)), step / _COVERAGE_STEPS))
+        return found
+
+    def _loglik(self, shares: Array) -> Array:
+        loglik, gather = self.likelihood.on_grid(shares), self.likelihood.gather
+        table = np.empty((self.n_voxels, len(shares)), np.float32)
+        return fill_by_blocks(table, lambda block: loglik(gather(self.residuals(block))))
+
+    @cached
     def _table(self) -> TwinTable:
         grid = self.grid or TwinGrid.of(self.standard_error, self.shared_environment)
-        loglik, gather = self.likelihood.on_grid(grid.shares(self.twin_share or 0.0)), self.likelihood.gather
-        table = np.empty((self.n_voxels, len(grid.h)), np.float32)
-        return TwinTable(fill_by_blocks(table, lambda block: loglik(gather(self.residuals(block)))), grid)
+        table = self._loglik(shares := grid.shares(self.twin_share or 0.0))
+        for voxels, study, coverage in self._gapped:
+            table[voxels] = study._loglik(shares * coverage)
+        return TwinTable(table, grid)
 
     def evidence(self) -> Evidence:
         return self._table.evidence()
@@ -133,19 +165,31 @@ class TwinStudy:
         family = self.pedigree.family_number
         signs = np.array([rng.choice([-1, 1], family.max() + 1)[family] for rng in generators], np.float32)
 
-        def compute(residuals: Array) -> Array:
-            noise = np.zeros((len(signs), residuals.shape[1]))
-            for weight, first, cross, squares in self._kinds(residuals):
-                misfit = signs[:, first] @ (cross - intraclass(cross, squares) * squares)
-                noise += (
-                    weight
-                    * np.sqrt(len(first) / max(len(first) - 3, 1))
-                    * misfit
-                    / np.maximum(squares.sum(axis=0), 1e-30)
-                )
-            return noise
+        def compute(block: slice) -> Array:
+            kinds = self._kinds(self.residuals(block))
+            # A pile leaves so few informative pairs that a kind's own correlation could absorb them all.
+            piled, common = self.piled is not None and self.piled[block], self._null_correlation(kinds)
+            noise = np.zeros((len(signs), len(common)))
+            for weight, first, cross, squares in kinds:
+                misfit = signs[:, first] @ (cross - np.where(piled, common, intraclass(cross, squares)) * squares)
+                total = np.maximum(squares.sum(axis=0), 1e-30)
+                noise += weight * np.sqrt(len(first) / max(len(first) - 3, 1)) * misfit / total
+            return noise.T
 
-        return self._maps(len(signs), compute)
+        return fill_by_blocks(np.empty((len(signs), self.n_voxels), np.float32).T, compute).T
+
+    def _null_correlation(self, kinds: list[tuple[float, Array, Array, Array]]) -> Array:
+        """That of every kind of pair, if h² = 0."""
+        cross, squares = (np.vstack([kind[term] for kind in kinds]) for term in (2, 3))
+        return intraclass(cross, squares) * self.shared_environment
+
+    def robust_score(self, block: slice) -> Array:
+        """The score for h² over its SD among families, which takes nothing from the normal distribution."""
+        kinds, family = self._kinds(residuals := self.residuals(block)), self.pedigree.family_number
+        common, terms = self._null_correlation(kinds), np.zeros((family.max() + 1, residuals.shape[1]))
+        for weight, first, cross, squares in kinds:
+            np.add.at(terms, family[first], weight / max(len(first), 1) * (cross - common * squares))
+        return terms.sum(axis=0) / np.maximum(np.linalg.norm(terms, axis=0), 1e-30)
 
     def constrain(self, moments: Array) -> dict[str, Array]:
         a, c, _, e = constrained_shares(moments[:, 0], moments[:, 1])
@@ -156,6 +200,20 @@ class TwinStudy:
 
     def estimate(self, block: slice, method: str, prior: tuple[float, float]) -> dict[str, Array]:
         """The maps of one of the poster's methods for a block of voxels. `prior` is that of bayes-reml."""
+        return self._with_gaps(block, lambda study, own: study._estimate(own, method, prior))
+
+    def _with_gaps(self, block: slice, fit: Callable[[Self, slice], dict[str, Array]]) -> dict[str, Array]:
+        """The maps that `fit` gives for a block, with its gapped voxels fitted again by their own studies."""
+        maps, (start, stop, _) = fit(self, block), block.indices(self.n_voxels)
+        for voxels, study, coverage in self._gapped:
+            own = slice(*np.searchsorted(voxels, [start, stop]))
+            if own.start < own.stop:
+                refitted = undo_attenuation(fit(study, own), coverage)
+                for name, values in maps.items():
+                    values[voxels[own] - start] = refitted.get(name, 0)
+        return maps
+
+    def _estimate(self, block: slice, method: str, prior: tuple[float, float]) -> dict[str, Array]:
         fitter = self.fitter(self.residuals(block))
         if method == "falconer":
             h2, c2 = self.falconer(fitter.residuals)
@@ -165,4 +223,7 @@ class TwinStudy:
         return fitter.nnls() if method == "nnls" else fitter.bayes_reml(prior)
 
     def reml_h2(self) -> Array:
-        return np.nan_to_num(self._maps(1, lambda residuals: self.fitter(residuals).reml()["h2"][None])[0])
+        def fit(block: slice) -> Array:
+            return self._with_gaps(block, lambda study, own: study.fitter(study.residuals(own)).reml())["h2"]
+
+        return np.nan_to_num(fill_by_blocks(np.empty(self.n_voxels, np.float32), fit))

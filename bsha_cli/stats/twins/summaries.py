@@ -81,7 +81,8 @@ class ImageSummaries:
             residuals = study.residuals(block).astype(np.float32, copy=False)
             variance = per_freedom @ np.square(residuals)
             differences = np.square(residuals[pairs.first] - residuals[pairs.second])
-            h2[:, block] = own = solver.shares(differences, variance, components=1)[:, A]
+            own = solver.shares(differences, variance, components=1)[:, A]
+            h2[:, block] = own = own if study.gaps is None else np.minimum(own / study.gaps[block].coverage, 1)
             return np.array([each @ self._relative_variances[block] for each in (own * variance, variance)], float)
 
         genetic, whole = reduce(np.add, imap(fit, blocks(study.n_voxels, 2 * BLOCK)))

@@ -13,6 +13,7 @@ LARGEST_FOR_DIVIDE_AND_CONQUER = 32_766
 _MOST_ANCESTRY_COMPONENTS = 40
 _FEWEST_TO_HIDE, _DIAGONAL_SHARE = 200, 0.05
 _LINKAGE = 1.15  # linked SNPs make the bulk reach further than independent ones would
+_BLOCKS, _MOST_WITH_FEW_SNPS = 2.2, 5  # chosen on chromosomes 17 to 22 of the 1000 Genomes' Europeans, each alone
 
 
 def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
@@ -41,18 +42,24 @@ def _eigh_less(matrix: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return linalg.eigh(matrix, overwrite_a=True, check_finite=False, driver=driver)
 
 
-def ancestry_components(eigenvalues: Array) -> int:
+def ancestry_components(eigenvalues: Array, few_snps: bool = False) -> int:
     """How many of the largest of the ascending `eigenvalues` stand clear of the bulk of the spectrum.
 
     The bulk's edge is that of the Marchenko-Pastur law with the mean and variance of the remaining ones,
-    plus three of the Tracy-Widom units by which a largest eigenvalue strays.
+    plus three of the Tracy-Widom units by which a largest eigenvalue strays. With `few_snps`, single blocks of
+    linkage stand out too. If many components do, they are taken for such blocks, and the edge is moved further.
     """
+    count = _beyond_the_bulk(eigenvalues, _LINKAGE)
+    return _beyond_the_bulk(eigenvalues, _BLOCKS) if few_snps and count > _MOST_WITH_FEW_SNPS else count
+
+
+def _beyond_the_bulk(eigenvalues: Array, reach: float) -> int:
     count, most = 0, min(_MOST_ANCESTRY_COMPONENTS, len(eigenvalues) // 10)
     while count < most:
         bulk = eigenvalues[: len(eigenvalues) - count - 1]
         mean, ratio = bulk.mean(), bulk.std() / bulk.mean()
         stray = mean * ratio * (1 + ratio) ** (4 / 3) / len(bulk) ** (2 / 3)
-        if eigenvalues[-1 - count] <= mean * (1 + _LINKAGE * ratio * (2 + ratio)) + 3 * stray:
+        if eigenvalues[-1 - count] <= mean * (1 + reach * ratio * (2 + ratio)) + 3 * stray:
             break
         count += 1
     return count

@@ -13,6 +13,7 @@ from bsha_cli.stats.evidence import Curves, Evidence, h2_grid
 from bsha_cli.stats.precision import unrelated_standard_error
 from bsha_cli.stats.study import FOLDS, Shuffles, fill_by_blocks
 from bsha_cli.stats.unrelated import reml
+from bsha_cli.stats.unrelated.moments import ScoreTest
 
 
 def _columns(rows: Array, chosen: Array) -> Array:
@@ -45,6 +46,16 @@ class UnrelatedStudy:
     @property
     def n_voxels(self) -> int:
         return self.values.shape[0]
+
+    def segment(self, block: slice) -> Self:
+        """Some of the voxels, in memory, for estimates."""
+        diagonal = None if self.diagonal is None else self.diagonal[block]
+        return replace(self, values=self.values[block], diagonal=diagonal)
+
+    def robust_score(self, block: slice) -> Array:
+        """The score without the GRM's diagonal, the only part whose variance grows with a voxel's kurtosis."""
+        segment = self.segment(block)
+        return segment.whole_score() - (0 if segment.diagonal is None else segment.diagonal)
 
     @cached
     def used(self) -> Array:
@@ -131,15 +142,15 @@ class UnrelatedStudy:
         return self._curves
 
     def evidence(self) -> Evidence:
-        grid = self._curves.grid
+        grid = self.curves().grid
         points = len(grid) - 1
-        return Evidence(self._curves.table[:, 1:].copy(), np.full(points, 1 / points), np.arange(points) + 1, grid)
+        return Evidence(self.curves().table[:, 1:].copy(), np.full(points, 1 / points), np.arange(points) + 1, grid)
 
     def hold_out(self, fold: int) -> tuple[Self, Curves]:
         """Rotated values are independent whatever the spatial correlation; folds interleave them."""
         sums = reduce(np.add, (each for number, each in enumerate(self._fold_sums) if number != fold))
         training = replace(self, held_out=np.union1d(self.held_out, self.used[fold::FOLDS]), sums=sums)
-        return training, Curves(self._curves.table - training.curves().table, self._curves.grid)
+        return training, Curves(self.curves().table - training.curves().table, self._curves.grid)
 
     @cached
     def _contrast(self) -> Array:
@@ -184,11 +195,12 @@ class UnrelatedStudy:
 
         return fill_by_blocks(np.empty((len(orders), self.n_voxels), np.float32).T, compute).T
 
+    def score_test(self) -> ScoreTest:
+        return ScoreTest.of(self.whole_score(), self.standard_error, self.eigenvalues[self.used].mean(), len(self.used))
+
     def moments(self) -> Array:
-        """MMHE: the line through z² against λ has slope g and intercept e, and h² = g / (g + e)."""
-        slope = self.whole_score()[:, None] * self.standard_error
-        total = 1 + slope * np.float32(1 - self.eigenvalues[self.used].mean())
-        return slope / np.maximum(total, np.float32(1e-3))
+        """MMHE's."""
+        return self.score_test().h2().astype(np.float32)[:, None]
 
     def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
         """A wild bootstrap of the residuals from that line, so it also holds where h² is large."""

@@ -1,0 +1,44 @@
+"""Numbers that stand for a missing value, such as ABIDE's -9999, ADNI's -4 and ABCD's 777 and 999."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+
+_NINES = [10**digits - 1 for digits in range(2, 9)]
+_SHORT = [*range(-9, 0)]
+_LONG = [*_NINES, *(-nines for nines in _NINES), 555, 666, 777, 888, 998, -555, -666, -777, -888, -998, 7777, 8888]
+_STEPS_APART = 3
+
+
+def missing_codes(values: Array) -> Array:
+    """The mask of `values` that are one of the usual codes, and that stand apart from all the rest.
+
+    A code stands apart if it is further from the rest than they are wide. A negative one among values that are
+    never negative need only be several of their steps away, so that -1, 0, 1 stay numbers.
+    """
+    coded = np.isin(values, _SHORT + _LONG)
+    if not coded.any() or not len(rest := np.unique(values[~coded & ~np.isnan(values)])):
+        return np.zeros(len(values), bool)
+    distance = np.maximum(rest[0] - values, values - rest[-1])
+    step = max(np.median(np.diff(rest)), np.ptp(rest) / 100) if len(rest) > 1 else abs(rest[0])
+    apart = (distance > _STEPS_APART * step) | ((values <= -99) & (rest[0] >= 0))
+    # A centred scale, such as -5, -4, … 5, leads up to the rest.
+    centred = np.isin([-2, -1], values).all() and rest[0] <= 1
+    negative = (values < 0) & (rest[0] >= 0) & (rest[-1] > 0) & (not centred)
+    return coded & apart & (negative | (np.isin(values, _LONG) & (distance > np.ptp(rest))))
+
+
+def is_plinks_missing(values: Array, cells: Sequence[str]) -> bool:
+    """Whether the -9s among `values`, written as `cells`, are PLINK's code and not measurements.
+
+    They are measurements if the other values reach that far, and if they are neither too many nor written otherwise.
+    """
+    coded = values == -9
+    rest, counts = np.unique(values[~coded], return_counts=True)
+    if len(rest) < 5 or not rest[0] - np.ptp(rest) / 10 <= -9 <= rest[-1]:
+        return True
+    whole = np.array(["." not in cell and "," not in cell for cell in cells])
+    spelled_apart = whole[coded].all() and not whole[~coded].any()
+    return bool(spelled_apart or coded.sum() > 3 * counts.max() + 2)

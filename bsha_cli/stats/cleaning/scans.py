@@ -1,0 +1,238 @@
+"""Which scans have failed. Each person is compared with the others of their site, once the covariates are removed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.stats.cleaning.marking import FEW_VALUES, Marked, mark
+from bsha_cli.stats.residuals import remove_covariates
+
+REASONS = {
+    "blank": "blank, or largely so",
+    "copy": "the same as another person's",
+    "high": "far higher than the others",
+    "low": "far lower than the others",
+    "noisy": "far more variable than the others",
+    "flat": "far less variable than the others",
+    "unlike": "unlike the mean image, as if misregistered",
+    "region": "far off in one region",
+}
+# A scan has failed if its measures together lie so many robust SDs from the others'. Normal measures reach that
+# in one person of 300 million, which leaves room for the heavier tails of real ones.
+LIMIT = 6.5
+_SUSPECT = 3.5  # people past this do not shape the fit that judges everybody
+# No measure's SD is taken as less. So however alike people are, nobody fails for a level within one SD of a
+# voxel, for 1.7 times the usual spread, or for one region within 5 SD.
+_LEAST_SD = {"level": 0.15, "spread": 0.08, "likeness": 0.1, "region": 0.75}
+_MOST_LACKING = 0.4  # of the mask
+_CLIP = 8.0  # SDs of a voxel, so that a few wild voxels cannot fail a scan
+_FEWEST_TRAITS, _FEWEST_TO_BE_SURE, _FEWEST_IN_GROUP, _FEWEST_IN_REGION = 4, 20, 5, 10
+_MOST_FACTORS = 8
+_NORMAL_AT_80, _NORMAL_AT_90 = 0.8416, 1.2816  # quantiles
+
+
+@dataclass(frozen=True)
+class ScanCheck:
+    """For each person: `measures`, the key in `REASONS` or empty text, and whose `copy` theirs is, or -1."""
+
+    measures: dict[str, Array]
+    reason: Array
+    copy: Array
+    limit: float = LIMIT  # of the measure `distance`
+
+    @property
+    def failed(self) -> Array:
+        return self.reason != ""
+
+    @classmethod
+    def of(cls, traits: Array, design: Array, groups: list[Array], region: Array, image: bool) -> Self:
+        """From (N, V) `traits` in the given regions. `groups` holds the labels of each categorical covariate."""
+        marked = mark(traits, image)
+        lacking, blank = _lacking(marked, image)
+        marked = Marked.of(np.where(blank, np.nan, marked.values)) if blank.any() else marked
+        low, median, high = (marked.quantile(share) for share in (0.1, 0.5, 0.9))
+        used = (2 * marked.count >= np.sum(~blank)) & (low < median) & (median < high) & (marked.distinct > FEW_VALUES)
+        nothing = np.full(len(blank), np.nan)
+        measures = {"gaps": lacking} | dict.fromkeys((*_LEAST_SD, "distance"), nothing)
+        reason, copy = np.where(blank, "blank", "").astype("U8"), np.full(len(blank), -1)
+        if used.sum() < _FEWEST_TRAITS:
+            return cls(measures, reason, copy)
+        sd = (high[used].astype(np.float64) - low[used]) / 2 / _NORMAL_AT_90
+        values = np.clip((marked.values[used] - median[used, None]) / sd[:, None], -1e9, 1e9).astype(np.float32)
+        anatomy = (median[used] - median[used].mean()) / sd if image else None
+        levels = [np.unique(labels, return_inverse=True)[1] for labels in groups]
+        found, scores = _Comparison(values, design, levels, anatomy, region[used] if image else None).settle(~blank)
+        distance = _distance(scores)
+        limit = LIMIT * (1 + 6 / np.sum(~blank)) * (1 if used.sum() >= _FEWEST_TO_BE_SURE else 2)
+        far = ~blank & (distance > limit)
+        reason[far] = _worst(scores)[far]
+        copy = _copies(values)
+        reason[copy >= 0] = "copy"
+        found = {name: np.where(blank, np.nan, each) for name, each in {**found, "distance": distance}.items()}
+        return cls(measures | found, reason, copy, float(limit))
+
+
+def _lacking(marked: Marked, image: bool) -> tuple[Array, Array]:
+    """The share that each person lacks of what most people have, and who lacks too much.
+
+    In an image, a zero counts even where it is no gap. Where zeros are common, people differ in them by nature.
+    """
+    absent = np.isnan(marked.values) | (marked.values == 0) if image else np.isnan(marked.values)
+    empty = np.asarray(np.isnan(marked.values).all(axis=0))
+    nothing = np.asarray(absent.all(axis=0)) if len(absent) >= _FEWEST_TO_BE_SURE else empty
+    usual = absent[:, ~nothing].sum(axis=1) < np.sum(~nothing) / 2
+    if not usual.any():
+        return empty.astype(float), empty
+    share = absent[usual].mean(axis=0)
+    if not image or usual.sum() < _FEWEST_TO_BE_SURE:
+        return share, nothing
+    return share, nothing | (share > _MOST_LACKING + 3 * np.quantile(share[~nothing], 0.8))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """`values` (V, N) are in SDs from each voxel's median, with NaN at gaps. `anatomy` is the mean image."""
+
+    values: Array
+    design: Array
+    groups: list[Array]
+    anatomy: Array | None
+    region: Array | None
+
+    def settle(self, candidates: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Measures and their robust z-scores, which count for less in a person who has few of the voxels.
+
+        A rough first round finds whom the exact ones must not be fitted to.
+        """
+        trusted, sureness = candidates, np.sqrt(np.minimum(2 * np.mean(~np.isnan(self.values), axis=0), 1))
+        for rough in (True, False, False):
+            measures = self._measures(self._standardised(self._residuals(trusted, rough)), trusted, rough)
+            scores = {name: self._scores(name, each, candidates) * sureness for name, each in measures.items()}
+            earlier, trusted = trusted, candidates & (_distance(scores) < _SUSPECT + 2 * (not rough))
+            if not rough and np.array_equal(trusted, earlier):
+                break
+        return measures, scores
+
+    def _residuals(self, trusted: Array, rough: bool) -> Array:
+        """Of everybody, from the fit to the `trusted`, scaled by their leverage and their groups' spread."""
+        vectors, lengths, turn = np.linalg.svd(self.design[trusted], full_matrices=False)
+        rank = lengths > 1e-6
+        design = (self.design @ turn[rank].T / lengths[rank]).astype(np.float32)
+        fitted_to = np.clip(self.values[:, trusted], -3, 3) if rough else self.values[:, trusted]
+        gaps = np.isnan(fitted_to)
+        fitted_to = np.where(gaps, 0, fitted_to)
+        residuals = self.values - remove_covariates(fitted_to, vectors[:, rank], gaps) @ design.T
+        leverage = np.square(design).sum(axis=1)
+        residuals /= np.sqrt(np.maximum(np.where(trusted, 1 - leverage, 1 + leverage), 0.1))
+        residuals[:, trusted & (leverage > 0.9)] = np.nan  # the only person of a site is fitted exactly
+        size = np.log(_mean(np.minimum(np.abs(residuals), _CLIP)) + 1e-30)
+        return residuals / np.exp(self._typical(size)).astype(np.float32)
+
+    @staticmethod
+    def _standardised(residuals: Array) -> Array:
+        """Nearly normal values: each side in its own SDs, and a long tail drawn in as a log-normal's would be."""
+        ordered = Marked.of(residuals)
+        low, median, high = (ordered.quantile(share)[:, None] for share in (0.1, 0.5, 0.9))
+        centred = residuals - median
+        above, below = np.maximum(high - median, 1e-12), np.maximum(median - low, 1e-12)
+        steps = np.abs(centred) / np.where(centred > 0, above, below)
+        skew = np.clip(np.where(centred > 0, above / below, below / above), 1.001, 20)
+        steps = np.log1p((skew - 1) * steps) / np.log(skew)
+        return np.copysign(np.minimum(_NORMAL_AT_90 * steps, _CLIP), centred)
+
+    def _measures(self, z: Array, trusted: Array, rough: bool) -> dict[str, Array]:
+        present = ~np.isnan(z)
+        z, count = np.where(present, z, 0), np.where(present.sum(axis=0) >= _FEWEST_TRAITS, present.sum(axis=0), np.nan)
+        own = z if rough else _without_factors(z, trusted) * present
+        spread = np.sqrt(np.einsum("vn,vn->n", own, own) / count)
+        measures = {"level": z.sum(axis=0) / count, "spread": spread / np.exp(self._typical(np.log(spread + 1e-30)))}
+        if self.anatomy is not None and self.region is not None:
+            reach = np.quantile(np.abs(self.anatomy), 0.95) + 1e-30
+            pattern = np.clip(self.anatomy / reach, -1, 1).astype(np.float32)
+            measures["likeness"] = pattern @ z / count / (np.sqrt(np.mean(pattern**2)) + 1e-30)
+            measures["region"] = self._furthest_region(z, self.region)
+        return measures
+
+    @staticmethod
+    def _furthest_region(z: Array, region: Array) -> Array:
+        """Each person's level in the region where it is furthest from their level over the mask."""
+        large = np.flatnonzero(np.bincount(region) >= _FEWEST_IN_REGION)
+        member = (large[:, None] == region).astype(np.float32)
+        levels = member @ z / member.sum(axis=1, keepdims=True) - z.mean(axis=0)
+        return np.abs(levels).max(axis=0, initial=0)
+
+    def _typical(self, measure: Array) -> Array:
+        """For each person, the median of their groups, each grouping taking what the earlier ones leave."""
+        known = np.isfinite(measure)
+        typical = np.full(len(measure), np.median(measure[known]) if known.any() else 0.0)
+        for level in self.groups:
+            for group in np.flatnonzero(np.bincount(level[known]) >= _FEWEST_IN_GROUP):
+                members = level == group
+                typical[members] += np.median((measure - typical)[members & known])
+        return typical
+
+    def _scores(self, name: str, measure: Array, candidates: Array) -> Array:
+        measure = np.where(candidates, np.log(measure + 1e-30) if name == "spread" else measure, np.nan)
+        if np.isnan(measure).all():
+            return np.zeros(len(measure))
+        deviation = measure - self._typical(measure)
+        low, high = np.nanquantile(deviation, [0.2, 0.8])
+        # Level and spread are skewed by nature, so the wider side counts. A fifth of the scans may have failed.
+        scores = np.nan_to_num(deviation) / max(max(-low, high) / _NORMAL_AT_80, _LEAST_SD[name])
+        # A quiet scan does less harm than a noisy one, and no region can be too near.
+        return np.where(scores > 0, scores, scores * {"spread": 0.5, "region": 0}.get(name, 1))
+
+
+def _mean(values: Array) -> Array:
+    """Of each column, without its NaNs; NaN if that is all."""
+    count = np.sum(~np.isnan(values), axis=0)
+    return np.nansum(values, axis=0) / np.where(count, count, np.nan)
+
+
+def _without_factors(z: Array, trusted: Array) -> Array:
+    """Less the leading principal components, such as head size, along which healthy people lie far apart."""
+    count = min(_MOST_FACTORS, len(z) // 6, int(trusted.sum()) // 20)
+    if not count:
+        return z
+    people = z[:, trusted] / (np.linalg.norm(z[:, trusted], axis=0) + 1e-30)  # so that nobody is a component alone
+    factors = np.random.default_rng(0).standard_normal((len(z), count), np.float32)
+    for _ in range(4):
+        factors = np.linalg.qr(people @ (people.T @ factors))[0]
+    return z - factors @ (factors.T @ z)
+
+
+def _distance(scores: dict[str, Array]) -> Array:
+    return np.linalg.norm(list(scores.values()), axis=0)
+
+
+def _worst(scores: dict[str, Array]) -> Array:
+    """Each person's key in `REASONS`. A fault of level or place also raises the spread, so that is named last."""
+    level, spread = scores["level"], scores["spread"]
+    likeness, region = (scores.get(name, np.zeros(len(level))) for name in ("likeness", "region"))
+    evidence = {
+        "high": np.maximum(level, likeness),
+        "low": -level,
+        "unlike": -likeness,
+        "region": region,
+        "noisy": np.minimum(spread, LIMIT),
+        "flat": -spread,
+    }
+    return np.array(list(evidence))[np.argmax(list(evidence.values()), axis=0)]
+
+
+def _copies(values: Array) -> Array:
+    """For each person, another whose `values` are the same but for rounding, or -1.
+
+    Copies are near each other in any projection, so each person is compared with their neighbours in one.
+    """
+    enough = np.flatnonzero(np.sum(~np.isnan(values), axis=0) >= _FEWEST_TO_BE_SURE // 2)
+    people = np.nan_to_num(values[:: -(-len(values) // 256), enough]).T.astype(np.float64)
+    order = np.argsort(people @ np.random.default_rng(0).standard_normal(people.shape[1]))
+    people, rows, copy = people[order], enough[order], np.full(values.shape[1], -1)
+    tolerance = 1e-3 * np.minimum(people.var(axis=1), 1) * people.shape[1]
+    for step in range(1, min(20 + len(rows) // 200, len(rows))):
+        same = np.flatnonzero(np.square(people[step:] - people[:-step]).sum(axis=1) < tolerance[step:])
+        copy[rows[same]], copy[rows[same + step]] = rows[same + step], rows[same]
+    return copy

@@ -1,0 +1,138 @@
+"""Cleaning each voxel: its gaps, its covariates, its groups' variances and its distribution."""
+
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import numpy as np
+
+from bsha_cli.arrays import Array
+from bsha_cli.stats.cleaning.groups import Grouping
+from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, mark
+from bsha_cli.stats.ranks import normal_scores
+from bsha_cli.stats.residuals import FEWEST_SPARE, NOTHING_LEFT, remove_covariates, sums_of_squares
+
+T = TypeVar("T", Array, Array | None)
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """Every voxel's `mean`, `sd` and `count` of people, in the data's own units.
+
+    The rest is of the `usable` voxels: `values` (V, N), which are 0 at the `gaps`; the `unit` that gives them the
+    variance that the covariates left; and whether each is `piled` at one value, or was `rescaled` in some group.
+    """
+
+    mean: Array
+    sd: Array
+    count: Array
+    usable: Array
+    values: Array
+    gaps: Array | None
+    unit: Array
+    piled: Array
+    rescaled: Array
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    """For people with the orthonormal `design`. `pooled` (N,) scales their `groupings` alike over a whole image.
+
+    With `raw`, only what is not finite is a gap, and one gap costs an image the voxel.
+    """
+
+    design: Array
+    groupings: list[Grouping]
+    image: bool
+    raw: bool
+    normalise: bool
+    pooled: Array | None = None
+
+    def pooled_over(self, traits: Array) -> tuple[Self, list[Array | None]]:
+        """This cleaner with the scales that (N, V) voxels from all over the image show, and each grouping's own.
+
+        They find differences that one voxel is too noisy for, which would add up over the image.
+        """
+        plain = replace(self, groupings=[], normalise=False)(traits)
+        residuals = plain.values[~plain.piled] if not plain.piled.all() else plain.values
+        if not len(residuals):
+            return self, [None] * len(self.groupings)
+        present = residuals != 0
+        residuals = residuals / np.sqrt(sums_of_squares(residuals) / present.sum(axis=1))[:, None]
+        scales = []
+        for grouping in self.groupings:
+            scales.append(scale := grouping.pooled_scale(residuals, present))
+            residuals = residuals if scale is None else residuals * scale
+        found = [scale for scale in scales if scale is not None]
+        return replace(self, pooled=np.prod(found, axis=0) if found else None), scales
+
+    def __call__(self, traits: Array) -> Cleaned:
+        """Clean (N, V) `traits`."""
+        every = mark(traits, self.image, self.raw)
+        values, gaps, origin, span = _centred(every, self.image)
+        total = sums_of_squares(values)
+        sd = span * np.sqrt(total / np.maximum(every.count - 1, 1))
+        people, covariates = self.design.shape
+        fewest = (1 if self.raw else LEAST_COVERAGE) * people - 1e-9 if self.image else covariates + FEWEST_SPARE
+        usable = (every.count >= fewest) & (every.distinct > 1)
+        values, gaps = _rows(values, usable), _rows(gaps, usable)
+        remove_covariates(values, self.design, gaps)
+        left = sums_of_squares(values)
+        unexplained = left > NOTHING_LEFT * total[usable]
+        usable[usable] = unexplained
+        values, gaps, left = _rows(values, unexplained), _rows(gaps, unexplained), left[unexplained]
+        kept = every if usable.all() else every[usable]
+        values, rescaled = self._transformed(values, gaps, kept)
+        unit = span[usable] * np.sqrt(left / np.maximum(sums_of_squares(values), 1e-30))
+        piled = kept.piled & (not self.raw)
+        return Cleaned(origin, sd, every.count, usable, values, gaps, unit, piled, rescaled)
+
+    def _transformed(self, residuals: Array, gaps: Array | None, marked: Marked) -> tuple[Array, Array]:
+        """`residuals` with their groups scaled alike and as normal scores, and the mask of those that were scaled."""
+        rescaled = np.zeros(len(residuals), bool)
+        if self.raw and not self.normalise:
+            return residuals, rescaled
+        alone = (marked.distinct <= FEW_VALUES) & (not self.image and not self.raw)
+        untouched = residuals[alone]
+        if self.pooled is not None:
+            residuals *= self.pooled.astype(residuals.dtype)
+            rescaled[:] = True
+        for grouping in self.groupings:
+            rescaled[grouping.equalise(residuals, gaps)] = True
+        if self.normalise:
+            # Covariates would break a pile's ties, and its people would be ranked by their age or site.
+            by_value = marked.piled | self.raw
+            tied = by_value | (marked.distinct < 0.98 * marked.count) | (not self.image)
+            ranked = residuals.astype(marked.values.dtype, copy=False)
+            ranked[by_value] = marked.values[by_value]
+            if gaps is not None:
+                ranked[gaps] = np.nan
+            residuals = normal_scores(ranked, tied).astype(residuals.dtype, copy=False)
+            remove_covariates(residuals, self.design, gaps)
+            for grouping in self.groupings:  # scores change the variances of skewed groups
+                rescaled[grouping.equalise(residuals, gaps)] = True
+        residuals[alone] = untouched
+        return residuals, rescaled & ~alone
+
+
+def _rows(array: T, kept: Array) -> T:
+    return array if array is None or kept.all() else array[kept]
+
+
+def _centred(marked: Marked, image: bool) -> tuple[Array, Array | None, Array, Array]:
+    """Values less their mean and over their range, with 0 at the gaps; the gaps, if any; the means and the ranges.
+
+    Squares of values near 1e±20 would not fit float32, nor would differences of 0.01 at 1e6.
+    """
+    median = np.nan_to_num(marked.quantile(0.5))
+    span = np.nan_to_num(marked.quantile(1).astype(np.float64) - marked.quantile(0))
+    values = marked.values - median[:, None]
+    values /= np.where(span > 0, span, 1).astype(values.dtype)[:, None]
+    values = values.astype(np.float32 if image else np.float64, copy=False)
+    gaps = np.isnan(values) if marked.count.min(initial=values.shape[1]) < values.shape[1] else None
+    if gaps is not None:
+        values[gaps] = 0
+    mean = values.sum(axis=1) / np.maximum(marked.count, 1).astype(values.dtype)
+    values -= mean[:, None]
+    if gaps is not None:
+        values[gaps] = 0
+    return values, gaps, median + span * mean, span
