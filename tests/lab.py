@@ -24,14 +24,21 @@ class Lab:
         write("ids.txt", "\n".join(self.ids))
         api.atlas("atlas.h5", mask=save_volume("mask.nii", self.mask.astype(np.uint8)), **ONE_THREAD)
         if grm is None:
-            zygosity = np.repeat(["MZ", "DZ", "NotTwin"], [2 * pedigree[0], 2 * pedigree[1], sum(pedigree[2:])])
-            self.table("families.csv", family=self.pedigree.family + 1, zygosity=zygosity)
-            api.families("families.csv", "relations.h5", **ONE_THREAD)
+            self.zygosity = np.repeat(["MZ", "DZ", "NotTwin"], [2 * pedigree[0], 2 * pedigree[1], sum(pedigree[2:])])
+            self.relate_families(np.arange(len(self)))
         else:
-            grm.astype(np.float32).tofile("k.rel.bin")
-            write("k.rel.id", "\n".join(self.ids))
-            api.grm(out="relations.h5", import_="k.rel.bin", **ONE_THREAD)
+            self.relate(grm)
             self.spectrum = np.linalg.eigh(grm)
+
+    def relate(self, grm):
+        grm.astype(np.float32).tofile("k.rel.bin")
+        write("k.rel.id", "\n".join(self.ids))
+        api.grm(out="relations.h5", import_="k.rel.bin", **ONE_THREAD)
+
+    def relate_families(self, places):
+        """Put each person in one of the `places` of the pedigree."""
+        self.table("families.csv", family=self.pedigree.family[places] + 1, zygosity=self.zygosity[places])
+        api.families("families.csv", "relations.h5", **ONE_THREAD)
 
     def __len__(self):
         return len(self.ids)
@@ -77,9 +84,9 @@ class Lab:
         chosen = api.ProjectSettings(**settings)
         return api.project("relations.h5", "phenotypes.h5", "projected.h5", chosen, **paths, **ONE_THREAD)
 
-    def table_h2(self, columns, covariates):
+    def table_h2(self, columns, covariates, **settings):
         api.phenotypes("phenotypes.h5", table=self.table("traits.csv", **columns), **ONE_THREAD)
-        self.project(None, covariates)
+        self.project(None, covariates, **settings)
         return stored(analyse("reml"), "maps/h2")
 
     def failed(self):

@@ -19,12 +19,10 @@ def unrelated_study(seed, se=0.2, size=300, side=20, per_side=2, **truth):
     return unrelated.rotated_study(true, unrelated.spectrum(size, se), settings.fwhm, rng), true
 
 
-def twin_study(seed, pairs=(150, 90), side=20, per_side=2, heavy_tails=False, **truth):
+def twin_study(seed, pairs=(150, 90), side=20, per_side=2, **truth):
     rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
     true, pedigree = true_map(cube(side, per_side), settings, rng), twins.twin_pedigree(*pairs)
     values = twins.family_values(pedigree, Texture(true.labels > 0, settings.fwhm), (true.h2, settings.c2, 0.0), rng)
-    if heavy_tails:  # within each image, and from person to person
-        values = np.sinh(values) * np.exp(0.4 * rng.normal(size=(len(values), 1))).astype(np.float32)
     return twins.twin_study(values, pedigree), true
 
 

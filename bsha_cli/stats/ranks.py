@@ -6,28 +6,37 @@ from scipy import special
 from bsha_cli.arrays import Array
 
 
-def normal_scores(rows: Array, tied: Array | None = None) -> Array:
+def normal_scores(rows: Array) -> Array:
     """Blom's scores within each row, among its values that are not NaN; those that are get 0.
 
-    Equal values share their mean rank. That is slow, so a mask `tied` may name the only rows that need it.
-    `scipy.stats.rankdata` takes a second to import.
+    Equal values share their mean rank. `scipy.stats.rankdata` is ten times slower, and takes a second to import.
     """
     size, gaps = rows.shape[1], np.isnan(rows)
-    counts = size - np.count_nonzero(gaps, axis=1)
-    keys = np.where(gaps, np.inf, rows) if counts.min(initial=size) < size else rows  # NaN slows the sort tenfold
-    order = np.argsort(keys, axis=1)
+    counts = size - np.count_nonzero(gaps, axis=1) if gaps.any() else np.full(len(rows), size)
+    order, ordered = _sorted(np.where(gaps, np.inf, rows) if counts.min(initial=size) < size else rows)
     distinct_counts, count_number = np.unique(counts, return_inverse=True)
     shares = (np.arange(2 * size - 1) / 2 + 5 / 8) / (distinct_counts[:, None] + 1 / 4)
     by_twice_rank = np.where(shares < 1, special.ndtri(shares), 0).astype(rows.dtype)
     in_order = by_twice_rank[:, ::2][count_number]
-    tied = np.ones(len(rows), bool) if tied is None else tied
-    if tied.any():
-        twice_rank = _first_plus_last(np.take_along_axis(keys[tied], order[tied], axis=1))
-        in_order[tied] = by_twice_rank[count_number[tied, None], twice_rank]
+    # Gaps, which sort last, all tie.
+    tied = np.count_nonzero(ordered[:, 1:] == ordered[:, :-1], axis=1) > np.maximum(size - counts - 1, 0)
+    in_order[tied] = by_twice_rank[count_number[tied, None], _first_plus_last(ordered[tied])]
     scores = np.empty(rows.shape, rows.dtype)
-    order += np.arange(0, rows.size, size)[:, None]
-    scores.ravel()[order.ravel()] = in_order.ravel()
+    scores.ravel()[(order + np.arange(0, rows.size, size)[:, None]).ravel()] = in_order.ravel()
     return scores
+
+
+def _sorted(rows: Array) -> tuple[Array, Array]:
+    """Each row's order, and its values in that order."""
+    if rows.dtype != np.float32:
+        order = np.argsort(rows, axis=1)
+        return order, np.take_along_axis(rows, order, axis=1)
+    # A float32 in the upper half of a float64 sorts as it would alone, and carries its place in the lower half.
+    # That is three times as fast as argsort.
+    halves = np.empty((*rows.shape, 2), "<i4")
+    halves[..., 0], halves[..., 1] = np.arange(rows.shape[1]), rows.view(np.int32)
+    halves.view("<f8")[..., 0].sort(axis=1)
+    return halves[..., 0], halves[..., 1].view("<f4")
 
 
 def _first_plus_last(ordered: Array) -> Array:

@@ -130,7 +130,7 @@ def _pieces(
 ) -> Iterator[Piece]:
     """This part's voxels, block by block."""
     spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None))
-    width = _WIDTH if spare > 100 * _WIDTH * values.shape[0] * thread_count() else 128
+    width = _WIDTH if spare > 60 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
     everyone = np.array_equal(cohort.trait_rows, np.arange(values.shape[0]))
@@ -149,13 +149,13 @@ def _pieces(
 
 def _piece(traits: Array, cleaner: Cleaner, rotation: Rotation | None, pedigree: Pedigree | None) -> Piece:
     cleaned = cleaner(traits)
-    gaps = np.zeros(cleaned.values.shape, bool) if cleaned.gaps is None else cleaned.gaps
+    gaps, gapped = cleaned.gaps, cleaned.count[cleaned.usable] < len(traits)
     if pedigree and not pedigree.limitation():
         cleaned.values[pedigree.loses_a_kind(gaps)] = 0  # which leaves them out
     if rotation:
-        residuals = rotation.residualise(cleaned.values, cleaned.gaps)
+        residuals = rotation.residualise(cleaned.values, gaps if gapped.any() else None)
     else:
-        residuals = residualise(cleaned.values, cleaner.design, cleaned.gaps)
+        residuals = residualise(cleaned.values, cleaner.design, gaps if gapped.any() else None)
         residuals.values[(residuals.values == 0) & ~gaps[residuals.usable]] = 1e-15  # as 0 marks a gap
     kept, usable = residuals.usable, cleaned.usable.copy()
     usable[cleaned.usable] = kept
@@ -164,7 +164,7 @@ def _piece(traits: Array, cleaner: Cleaner, rotation: Rotation | None, pedigree:
         **{"usable": usable, "mean": cleaned.mean, "sd": cleaned.sd, "count": cleaned.count},
         **{"piled": cleaned.piled[kept], "rescaled": cleaned.rescaled[kept]},
         "variances": residuals.variances * cleaned.unit[kept] ** 2,
-        "gaps": np.packbits(gaps[kept & gaps.any(axis=1)], axis=1),
+        "gaps": np.packbits(gaps[kept & gapped], axis=1),
     }
 
 

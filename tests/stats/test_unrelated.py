@@ -136,5 +136,12 @@ def test_p_values_and_ranks_match_scipy():
     assert 10 ** -logp_fdr(-np.log10(p)) == pytest.approx(stats.false_discovery_control(p))
     assert 10 ** -logp_of_lrt(np.array([0, 2.7, 30])) == pytest.approx([1, *stats.chi2.sf([2.7, 30], 1) / 2])
     assert 1000 < logp_of_lrt(np.array([5000.0])) < 1100
-    tied = rng.integers(0, 9, (3, 40)).astype(float)
-    assert normal_scores(tied) == pytest.approx(stats.norm.ppf((stats.rankdata(tied, axis=1) - 3 / 8) / 40.25))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_normal_scores_match_scipys_ranks(dtype):
+    rng = np.random.default_rng(0)
+    values = np.vstack([rng.integers(-4, 5, (3, 40)), rng.normal(size=(3, 40)) * [[1e-30], [1], [1e30]]]).astype(dtype)
+    values[::2, :5], values[1, :3] = np.nan, -0.0
+    ranks, counts = stats.rankdata(values, axis=1, nan_policy="omit"), np.isfinite(values).sum(axis=1, keepdims=True)
+    assert normal_scores(values) == pytest.approx(np.nan_to_num(stats.norm.ppf((ranks - 3 / 8) / (counts + 1 / 4))))

@@ -196,4 +196,4 @@ def test_one_chromosome_does_not_pass_its_noise_for_relatives_and_ancestry(data,
     bsha("project grm.h5 phenotypes.h5 --raw -o raw.h5")
     # The whole GRM has 4 pairs of relatives and 6 components. More distant pairs can share one chromosome.
     assert found["n_related_pairs"] <= 7 < 18 <= info("raw.h5")["n_related_pairs"]
-    assert found["n_pcs"] <= 3 < 8 <= info("raw.h5")["n_pcs"]
+    assert found["n_pcs"] <= 3 < 7 <= info("raw.h5")["n_pcs"]

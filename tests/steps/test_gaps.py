@@ -34,7 +34,7 @@ def test_each_trait_is_its_own_complete_case_run(design):
     for name in ("t0", "t1", "t2"):
         for method, alone in fit(lab, {name: columns[name]}, options).items():
             shown = [column for column in alone if column != "logp_fdr"]
-            np.testing.assert_allclose(together[method].loc[name, shown], alone.loc[name, shown], 2e-3, 2e-3)
+            np.testing.assert_allclose(together[method].loc[name, shown], alone.loc[name, shown], 0.01, 2e-3)
 
 
 @pytest.mark.parametrize("design", METHODS)

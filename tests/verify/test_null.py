@@ -1,165 +1,147 @@
-"""Where nothing is heritable, at most 5% of studies find anything."""
-
-from functools import cache
+"""Where nothing is heritable, at most 5% of studies find anything. Each study goes through the real steps."""
 
 import nibabel as nib
 import numpy as np
 import pytest
 
-from bsha_cli.formats.grm import square_of
-from bsha_cli.settings import SamplerSettings
-from bsha_cli.simulate.anatomy import anatomy_of, cube
+from bsha_cli import api
+from bsha_cli.simulate import scanning
 from bsha_cli.simulate.noise import fields
-from bsha_cli.simulate.twins import twin_pedigree, twin_study
 from bsha_cli.simulate.unrelated import genotype_blocks, grm_of
-from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs
-from bsha_cli.stats.permutation import CORRECTIONS, FamilyWiseTests, generators
-from bsha_cli.stats.pvalues import SIGNIFICANT
-from bsha_cli.stats.residuals import orthonormal_design, residualise
-from bsha_cli.stats.sampler.run import Sampler
-from bsha_cli.stats.spatial.anatomy import Anatomy
-from bsha_cli.stats.spatial.graph import mesh_edges
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise, hides_individuals
-from bsha_cli.stats.unrelated.study import UnrelatedStudy
-from tests import studies
+from bsha_cli.stats.permutation import CORRECTIONS
+from tests import studies, surfaces
+from tests.commands import save_volume
+from tests.lab import ONE_THREAD, Lab, analyse, european_grm, finds_anything, spoil, structured_grm
 
 pytestmark = pytest.mark.verify
-CUBE = cube(20, 2)
+CUBE = (16, 16, 16)
+MESSES = ("skewed", "bad scans", "sites", "factors")
 
 
-def rotation(grm, keep_related=False):
-    """What `project` does by default: the people kept, the design, the eigenvalues and the basis."""
-    pairs, _ = related_pairs(grm, 0.125)
-    kept = np.delete(np.arange(len(grm)), [] if keep_related else fewest_to_drop(pairs, np.arange(len(grm))))
-    design, _ = orthonormal_design(np.empty((len(kept), 0)))
-    eigenvalues, basis = diagonalise(grm[np.ix_(kept, kept)], design)
-    bulk = len(eigenvalues) - ancestry_components(eigenvalues)
-    return kept, np.hstack([design, basis[:, bulk:]]), eigenvalues[:bulk].clip(0), basis.astype(np.float32)
+def assert_level(label, names, found):
+    rates = ", ".join(f"{name} {rate:.1%}" for name, rate in zip(names, np.mean(found, axis=0), strict=True))
+    print(f"{label}, of {len(found)} studies: {rates}")
+    assert np.sum(found, axis=0).max() <= studies.most_rejections(len(found))
 
 
-def projected(images, rotated, by_people=False):
-    kept, design, eigenvalues, basis = rotated
-    bulk = basis[:, : len(eigenvalues)]
-    weights = diagonal_weights(eigenvalues, bulk)
-    residuals = residualise(images[kept], design, bulk, False, weights, design.shape[1] - 1)
-    by_people = by_people or not hides_individuals(weights)
-    return UnrelatedStudy(
-        residuals.values, eigenvalues, basis if by_people else None, residuals.diagonal, residuals.ancestry
-    )
+def messy_images(lab, mess, covariates, seed, rng):
+    values = lab.values(0.0, rng, 1 + seed % 3, 0.35 if mess == "factors" else 0.1, c2=0.4 * (seed % 2))
+    images = lab.scanned(values, covariates, rng, sites=mess == "sites")
+    if mess == "skewed":
+        half = images.shape[1] // 2
+        images[:, :half] = scanning.log_normal(images[:, :half] - images[:, :half].mean(axis=0))
+        images[:, half:] = scanning.mostly_zero(images[:, half:])
+    elif mess == "bad scans":
+        first = None if lab.grm is None else lab.grm.diagonal().argmax()
+        spoil(lab, images, rng.choice(scanning.FAULTS, rng.integers(1, len(lab) // 50 + 1)), rng, first)
+    return images
 
 
-@cache
-def european_grm(data):
-    return square_of(np.fromfile(data / "geno_eur/plink19.grm.bin", "<f4"), np.arange(379)).astype(float)
+@pytest.mark.parametrize("mess", MESSES)
+@pytest.mark.parametrize("design", ["unrelated", "twins"])
+@pytest.mark.parametrize(("methods", "count"), [(("reml", "smooth", "sample", "permute"), 200), (("compare",), 100)])
+def test_messy_studies_find_nothing(data, design, mess, methods, count):
+    """Sites follow the ancestry of three populations. Other studies of unrelated people have the real genotypes."""
+    grm = None if design == "twins" else structured_grm() if mess == "sites" else european_grm(data)
+    lab, found = Lab((8, 8, 8), grm, pedigree=(100, 100, 30, 10)), []
+    for seed in range(count):
+        rng = np.random.default_rng([31, MESSES.index(mess), seed])
+        covariates = lab.covariates(rng)
+        lab.project(messy_images(lab, mess, covariates, seed, rng), covariates)
+        found.append([finds_anything(method, seed) for method in methods])
+    assert_level(f"{design}, {mess}", methods, found)
 
 
-@cache
-def real_images(data, name):
+def assert_tests_hold(label, projections):
+    """Each of `projections` leaves a projected.h5."""
+    found = []
+    for seed, _ in enumerate(projections):
+        significant = api.info(analyse("permute", seed))["n_significant"]
+        found.append([finds_anything("sample", seed), *(significant[name] > 0 for name in CORRECTIONS)])
+    assert_level(label, ("sample", *CORRECTIONS), found)
+
+
+@pytest.mark.parametrize(("fwhm", "ancestry"), [(2, 0), (4, 0), (3, 0.02)])
+def test_smooth_noise_and_ancestry(data, fwhm, ancestry):
+    """Ancestry is a random mix of the first three components."""
+    lab = Lab(CUBE, european_grm(data))
+
+    def project(seed):
+        rng = np.random.default_rng([32, fwhm, seed])
+        mix = rng.normal(size=3) if seed % 2 else np.eye(3)[-1]
+        effect = lab.spectrum[1][:, -3:] @ mix / np.linalg.norm(mix) * np.sqrt(len(lab) * ancestry / (1 - ancestry))
+        lab.project(fields(len(lab), lab.mask, fwhm, rng) + effect[:, None].astype(np.float32))
+
+    assert_tests_hold(f"FWHM {fwhm}, ancestry {ancestry}", map(project, range(200)))
+
+
+def gather_real_images(data, name):
+    """As the phenotypes of the people of ids.txt."""
     if name == "thalamus":
         file = np.load(data / "images/sudmex_thalamus_138subj.npz")
-        region, none = np.zeros(len(file["vertices_sub001"]), int), np.empty((0, 2), int)
-        return file["thickness"], Anatomy(region, mesh_edges(file["faces"]), file["vertices_sub001"], 1, none, 2)
-    stack = nib.load(data / "images/wager2008_con_30subj.nii.gz").get_fdata(dtype=np.float32)
-    mask = np.isfinite(stack).all(axis=-1) & (np.ptp(stack, axis=-1) > 0)
-    return stack[mask].T.copy(), anatomy_of(mask.astype(int))
+        surfaces.save_mesh("mesh.surf.gii", file["vertices_sub001"], file["faces"].astype(np.int32))
+        surfaces.save_gifti(stack := "stack.func.gii", *file["thickness"].astype(np.float32))
+        api.atlas("atlas.h5", mesh="mesh.surf.gii", **ONE_THREAD)
+    else:
+        image = nib.load(stack := data / "images/wager2008_con_30subj.nii.gz")
+        api.atlas("atlas.h5", mask=save_volume("all.nii", np.ones(image.shape[:3], "u1"), image.affine), **ONE_THREAD)
+    api.phenotypes("phenotypes.h5", atlas="atlas.h5", stack=stack, ids="ids.txt", **ONE_THREAD)
 
 
-def null_studies(data, kind, count, ancestry=0.0):
-    """Studies with no heritability on the real genotypes. Ancestry is a random mix of the first three components."""
+@pytest.mark.parametrize(
+    ("name", "people", "twins"), [("wager", 30, False), ("thalamus", 138, False), ("thalamus", 138, True)]
+)
+def test_real_images_paired_at_random(data, name, people, twins):
     grm = european_grm(data)
-    whole, components = rotation(grm), np.linalg.eigh(grm)[1][:, -3:] * np.sqrt(len(grm))
-    for seed in range(count):
-        rng = np.random.default_rng([seed, count])
-        if isinstance(kind, str):
-            images, anatomy = real_images(data, kind)
-            people = rng.choice(len(grm), len(images), replace=False)
-        else:
-            images, anatomy, people = (fields(len(grm), CUBE > 0, kind, rng), anatomy_of(CUBE), np.arange(len(grm)))
-        mix = rng.normal(size=3) if seed % 2 else np.eye(3)[-1]
-        effect = components[people] @ mix / np.linalg.norm(mix) * np.sqrt(ancestry / (1 - ancestry))
-        images = images + np.outer(effect, images.std(axis=0)).astype(np.float32)
-        yield (projected(images, rotation(grm[np.ix_(people, people)]) if isinstance(kind, str) else whole), anatomy)
+    lab = Lab((1, 1, 1), None if twins else grm[:people, :people], pedigree=(25, 25, 20, 18))
+    gather_real_images(data, name)
+
+    def project(seed):
+        chosen = np.random.default_rng([33, seed]).permutation(people if twins else len(grm))[:people]
+        lab.relate_families(chosen) if twins else lab.relate(grm[np.ix_(chosen, chosen)])
+        lab.project(**({"keep_related": True} if name == "wager" else {}))
+
+    assert_tests_hold(f"{name}, {'twins' if twins else 'unrelated'}", map(project, range(200)))
 
 
-def assert_sampler_selects_nothing(label, cases):
-    selected = [
-        np.any(
-            Sampler(study, anatomy, SamplerSettings(seed=seed, iterations=600, burn_in=200)).run()[1].maps["pip"] > 0.5
-        )
-        for seed, (study, anatomy) in enumerate(cases)
-    ]
-    print(f"{label}: {np.mean(selected):.1%} of {len(selected)} studies select a voxel")
-    assert sum(selected) <= studies.most_rejections(len(selected))
+def heavy_tailed(values, rng, sd=0.3):
+    """Within each image, and from person to person."""
+    return np.sinh(values) * np.exp(sd * rng.standard_normal((len(values), 1), np.float32))
 
 
-def assert_tests_hold_their_level(label, cases):
-    rejected = []
-    for seed, (study, anatomy) in enumerate(cases):
-        tests = FamilyWiseTests(study.scores([None])[0], anatomy.graph, 0.01)
-        maps = tests.maps(*tests.tally(study.scores(generators(seed, range(59)))))
-        rejected.append([maps[name].max() >= SIGNIFICANT for name in CORRECTIONS])
-    print(f"{label}: voxel, size, mass, TFCE reject in {100 * np.mean(rejected, axis=0)}% of {len(rejected)} studies")
-    assert np.sum(rejected, axis=0).max() <= studies.most_rejections(len(rejected))
-
-
-@pytest.mark.parametrize(("kind", "ancestry"), [(2, 0), (3, 0), (4, 0), (3, 0.02), ("wager", 0), ("wager", 0.02)])
-def test_the_sampler_invents_nothing(data, kind, ancestry):
-    assert_sampler_selects_nothing(f"{kind}, ancestry {ancestry}", null_studies(data, kind, 200, ancestry))
-
-
-def test_family_wise_tests_hold_on_heavy_tails_just_large_enough_to_shuffle_eigenvalues(data):
+def test_raw_heavy_tails_just_large_enough_to_shuffle_eigenvalues(data):
     grm = european_grm(data)
+    lab = Lab(CUBE, grm[:230, :230])
 
-    def cases():
-        for seed in range(400):
-            rng = np.random.default_rng(seed)
-            people = rng.choice(len(grm), 230, replace=False)
-            images = np.sinh(fields(230, CUBE > 0, 3, rng)) * np.exp(0.3 * rng.standard_normal((230, 1), np.float32))
-            yield projected(images, rotation(grm[np.ix_(people, people)])), anatomy_of(CUBE)
+    def project(seed):
+        rng = np.random.default_rng([34, seed])
+        chosen = rng.choice(len(grm), 230, replace=False)
+        lab.relate(grm[np.ix_(chosen, chosen)])
+        lab.project(heavy_tailed(fields(230, lab.mask, 3, rng), rng), raw=True)
 
-    assert_tests_hold_their_level("230 people, heavy tails", cases())
-
-
-@pytest.mark.parametrize("kind", [3, "wager", "thalamus"])
-def test_family_wise_tests_hold(data, kind):
-    assert_tests_hold_their_level(kind, null_studies(data, kind, 400))
+    assert_tests_hold("--raw, 230 people, heavy tails", map(project, range(200)))
 
 
-def test_family_wise_tests_hold_with_duplicates_and_unequal_variances():
-    labels = cube(12, 2)
+def test_raw_duplicates_kept_and_unequal_variances():
+    lab = Lab((12, 12, 12), np.eye(120))
 
-    def cases():
-        for seed in range(400):
-            rng = np.random.default_rng(seed)
-            calls = np.vstack(list(genotype_blocks(120, 2000, 0, rng)))
-            calls[:, : 2 + seed % 12] = calls[:, -2 - seed % 12 :]
-            images = np.sinh(fields(120, labels > 0, 3, rng)) * rng.choice(np.float32([1, 1, 2, 3]), (120, 1))
-            yield (
-                projected(images, rotation(grm_of([calls], 120), keep_related=True), by_people=True),
-                anatomy_of(labels),
-            )
+    def project(seed):
+        rng = np.random.default_rng([35, seed])
+        calls = np.vstack(list(genotype_blocks(120, 2000, 0, rng)))
+        calls[:, : 2 + seed % 12] = calls[:, -2 - seed % 12 :]
+        lab.relate(grm_of([calls], 120))
+        images = np.sinh(fields(120, lab.mask, 3, rng)) * rng.choice(np.float32([1, 1, 2, 3]), (120, 1))
+        lab.project(images, raw=True, keep_related=True)
 
-    assert_tests_hold_their_level("relatives kept", cases())
-
-
-def null_twins(count, c2, pairs):
-    for seed in range(count):
-        study, truth = studies.twin_study([seed, count], pairs, side=16, heavy_tails=True, truth="null", c2=c2, fwhm=3)
-        yield study, truth.anatomy
+    assert_tests_hold("--raw, duplicates kept", map(project, range(200)))
 
 
 @pytest.mark.parametrize("c2", [0, 0.4])
-def test_twins_family_wise_tests_hold(c2):
-    assert_tests_hold_their_level(f"twins, c² {c2}", null_twins(400, c2, (16, 25)))
+def test_raw_twins_with_heavy_tails(c2):
+    lab = Lab(CUBE, pedigree=(16, 25, 0, 0))
 
+    def project(seed):
+        rng = np.random.default_rng([36, seed])
+        lab.project(heavy_tailed(lab.values(0.0, rng, 3, 0, c2), rng, 0.4), raw=True)
 
-@pytest.mark.parametrize("c2", [0, 0.4])
-def test_twins_sampler_invents_nothing(c2):
-    assert_sampler_selects_nothing(f"twins, c² {c2}", null_twins(200, c2, (60, 40)))
-
-
-def test_twins_family_wise_tests_hold_on_real_images(data):
-    images, anatomy = real_images(data, "thalamus")
-    pedigree = twin_pedigree(25, 25, siblings=20, singletons=18)
-    cases = ((twin_study(np.random.default_rng(seed).permutation(images), pedigree), anatomy) for seed in range(400))
-    assert_tests_hold_their_level("twins, thalamus", cases)
+    assert_tests_hold(f"--raw, twins, heavy tails, c² {c2}", map(project, range(200)))

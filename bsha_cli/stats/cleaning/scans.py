@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.parallel import pmap
 from bsha_cli.stats.cleaning.marking import FEW_VALUES, Marked, mark
 from bsha_cli.stats.residuals import remove_covariates
 
@@ -20,16 +21,18 @@ REASONS = {
     "region": "far off in one region",
 }
 # A scan has failed if its measures together lie so many robust SDs from the others'. Normal measures reach that
-# in one person of 300 million, which leaves room for the heavier tails of real ones.
-LIMIT = 6.5
+# in one person of 4 million, which leaves room for the heavier tails of real ones.
+LIMIT = 6.0
+_IF_OTHERS_FAILED_ALIKE = 5 / 6  # of the limit; a fault that a study has twice is likely to be there again
 _SUSPECT = 3.5  # people past this do not shape the fit that judges everybody
-# No measure's SD is taken as less. So however alike people are, nobody fails for a level within one SD of a
-# voxel, for 1.7 times the usual spread, or for one region within 5 SD.
+# No measure's SD is taken as less. So however alike people are, nobody fails for a level within 0.9 SD of a
+# voxel, for 1.6 times the usual spread, or for one region within 4.5 SD.
 _LEAST_SD = {"level": 0.15, "spread": 0.08, "likeness": 0.1, "region": 0.75}
 _MOST_LACKING = 0.4  # of the mask
 _CLIP = 8.0  # SDs of a voxel, so that a few wild voxels cannot fail a scan
 _FEWEST_TRAITS, _FEWEST_TO_BE_SURE, _FEWEST_IN_GROUP, _FEWEST_IN_REGION = 4, 20, 5, 10
-_MOST_FACTORS = 8
+_MOST_SKEW = 2  # the ratio of a voxel's two tails; more skewed ones are used only if most are so
+_MOST_FACTORS = 32
 _NORMAL_AT_80, _NORMAL_AT_90 = 0.8416, 1.2816  # quantiles
 
 
@@ -54,6 +57,8 @@ class ScanCheck:
         marked = Marked.of(np.where(blank, np.nan, marked.values)) if blank.any() else marked
         low, median, high = (marked.quantile(share) for share in (0.1, 0.5, 0.9))
         used = (2 * marked.count >= np.sum(~blank)) & (low < median) & (median < high) & (marked.distinct > FEW_VALUES)
+        even = used & (high - median < _MOST_SKEW * (median - low)) & (median - low < _MOST_SKEW * (high - median))
+        used = even if 3 * even.sum() >= used.sum() else used
         nothing = np.full(len(blank), np.nan)
         measures = {"gaps": lacking} | dict.fromkeys((*_LEAST_SD, "distance"), nothing)
         reason, copy = np.where(blank, "blank", "").astype("U8"), np.full(len(blank), -1)
@@ -65,9 +70,12 @@ class ScanCheck:
         levels = [np.unique(labels, return_inverse=True)[1] for labels in groups]
         found, scores = _Comparison(values, design, levels, anatomy, region[used] if image else None).settle(~blank)
         distance = _distance(scores)
-        limit = LIMIT * (1 + 6 / np.sum(~blank)) * (1 if used.sum() >= _FEWEST_TO_BE_SURE else 2)
-        far = ~blank & (distance > limit)
-        reason[far] = _worst(scores)[far]
+        # In a small sample the SDs are themselves uncertain, and a few traits can be odd in a healthy person.
+        limit = LIMIT * (1 + 10 / np.sum(~blank)) * (1 if used.sum() >= _FEWEST_TO_BE_SURE else 2)
+        worst, far = _worst(scores), distance > limit
+        faults, times = np.unique(worst[far], return_counts=True)
+        far |= np.isin(worst, faults[times > 1]) & (distance > _IF_OTHERS_FAILED_ALIKE * limit)
+        reason[far] = worst[far]
         copy = _copies(values)
         reason[copy >= 0] = "copy"
         found = {name: np.where(blank, np.nan, each) for name, each in {**found, "distance": distance}.items()}
@@ -107,11 +115,13 @@ class _Comparison:
         A rough first round finds whom the exact ones must not be fitted to.
         """
         trusted, sureness = candidates, np.sqrt(np.minimum(2 * np.mean(~np.isnan(self.values), axis=0), 1))
-        for rough in (True, False, False):
-            measures = self._measures(self._standardised(self._residuals(trusted, rough)), trusted, rough)
+        for rough in (True, False, False, False):
+            residuals = self._residuals(trusted, rough)
+            z = np.vstack(pmap(self._standardised, [residuals[block] for block in blocks(len(residuals), 128)]))
+            measures = self._measures(z, trusted, rough)
             scores = {name: self._scores(name, each, candidates) * sureness for name, each in measures.items()}
-            earlier, trusted = trusted, candidates & (_distance(scores) < _SUSPECT + 2 * (not rough))
-            if not rough and np.array_equal(trusted, earlier):
+            earlier, trusted = trusted, candidates & (_distance(scores) < _SUSPECT)
+            if not rough and np.sum(trusted != earlier) <= len(trusted) // 300:
                 break
         return measures, scores
 
@@ -145,8 +155,9 @@ class _Comparison:
     def _measures(self, z: Array, trusted: Array, rough: bool) -> dict[str, Array]:
         present = ~np.isnan(z)
         z, count = np.where(present, z, 0), np.where(present.sum(axis=0) >= _FEWEST_TRAITS, present.sum(axis=0), np.nan)
-        own = z if rough else _without_factors(z, trusted) * present
-        spread = np.sqrt(np.einsum("vn,vn->n", own, own) / count)
+        # A table may hold sums of its own columns, so only its largest factors mean anything.
+        factors = min(_MOST_FACTORS, len(z) // (6 if self.anatomy is None else 2), int(trusted.sum()) // 15)
+        spread = np.sqrt(_squared_lengths(z, present, trusted, 0 if rough else factors) / count)
         measures = {"level": z.sum(axis=0) / count, "spread": spread / np.exp(self._typical(np.log(spread + 1e-30)))}
         if self.anatomy is not None and self.region is not None:
             reach = np.quantile(np.abs(self.anatomy), 0.95) + 1e-30
@@ -191,16 +202,21 @@ def _mean(values: Array) -> Array:
     return np.nansum(values, axis=0) / np.where(count, count, np.nan)
 
 
-def _without_factors(z: Array, trusted: Array) -> Array:
-    """Less the leading principal components, such as head size, along which healthy people lie far apart."""
-    count = min(_MOST_FACTORS, len(z) // 6, int(trusted.sum()) // 20)
+def _squared_lengths(z: Array, present: Array, trusted: Array, count: int) -> Array:
+    """Mahalanobis's, by `count` principal components and one variance for the rest.
+
+    Healthy people lie far apart along a few factors, such as head size, and a fault rarely follows those.
+    """
     if not count:
-        return z
+        return np.einsum("vn,vn->n", z, z)
     people = z[:, trusted] / (np.linalg.norm(z[:, trusted], axis=0) + 1e-30)  # so that nobody is a component alone
     factors = np.random.default_rng(0).standard_normal((len(z), count), np.float32)
-    for _ in range(4):
+    for _ in range(3):
         factors = np.linalg.qr(people @ (people.T @ factors))[0]
-    return z - factors @ (factors.T @ z)
+    scores = factors.T @ z
+    rest = np.square((z - factors @ scores) * present).sum(axis=0)
+    whitened = np.linalg.pinv(scores[:, trusted] @ scores[:, trusted].T / trusted.sum(), 1e-5) @ scores
+    return np.einsum("kn,kn->n", scores, whitened) + rest * (len(z) - count) / (rest[trusted].mean() + 1e-30)
 
 
 def _distance(scores: dict[str, Array]) -> Array:

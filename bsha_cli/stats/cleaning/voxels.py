@@ -1,16 +1,17 @@
 """Cleaning each voxel: its gaps, its covariates, its groups' variances and its distribution."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self, TypeVar
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.arrays import Array, blocks
 from bsha_cli.stats.cleaning.groups import Grouping
 from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, mark
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import FEWEST_SPARE, NOTHING_LEFT, remove_covariates, sums_of_squares
 
+_VALUES_IN_PIECE = 200_000
 T = TypeVar("T", Array, Array | None)
 
 
@@ -27,7 +28,7 @@ class Cleaned:
     count: Array
     usable: Array
     values: Array
-    gaps: Array | None
+    gaps: Array
     unit: Array
     piled: Array
     rescaled: Array
@@ -66,7 +67,12 @@ class Cleaner:
         return replace(self, pooled=np.prod(found, axis=0) if found else None), scales
 
     def __call__(self, traits: Array) -> Cleaned:
-        """Clean (N, V) `traits`."""
+        """Clean (N, V) `traits`, in pieces that fit the cache."""
+        width = max(_VALUES_IN_PIECE // len(traits), 32)
+        pieces = [self._clean(traits[:, block]) for block in blocks(max(traits.shape[1], 1), width)]
+        return Cleaned(*(np.concatenate([getattr(piece, each.name) for piece in pieces]) for each in fields(Cleaned)))
+
+    def _clean(self, traits: Array) -> Cleaned:
         every = mark(traits, self.image, self.raw)
         values, gaps, origin, span = _centred(every, self.image)
         total = sums_of_squares(values)
@@ -84,6 +90,7 @@ class Cleaner:
         values, rescaled = self._transformed(values, gaps, kept)
         unit = span[usable] * np.sqrt(left / np.maximum(sums_of_squares(values), 1e-30))
         piled = kept.piled & (not self.raw)
+        gaps = np.zeros(values.shape, bool) if gaps is None else gaps
         return Cleaned(origin, sd, every.count, usable, values, gaps, unit, piled, rescaled)
 
     def _transformed(self, residuals: Array, gaps: Array | None, marked: Marked) -> tuple[Array, Array]:
@@ -101,12 +108,11 @@ class Cleaner:
         if self.normalise:
             # Covariates would break a pile's ties, and its people would be ranked by their age or site.
             by_value = marked.piled | self.raw
-            tied = by_value | (marked.distinct < 0.98 * marked.count) | (not self.image)
             ranked = residuals.astype(marked.values.dtype, copy=False)
             ranked[by_value] = marked.values[by_value]
             if gaps is not None:
                 ranked[gaps] = np.nan
-            residuals = normal_scores(ranked, tied).astype(residuals.dtype, copy=False)
+            residuals = normal_scores(ranked).astype(residuals.dtype, copy=False)
             remove_covariates(residuals, self.design, gaps)
             for grouping in self.groupings:  # scores change the variances of skewed groups
                 rescaled[grouping.equalise(residuals, gaps)] = True
