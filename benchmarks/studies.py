@@ -86,6 +86,7 @@ def preparation(folder):
     twins = (folder / "families.tsv").exists()
     relations = ["families families.tsv -o families.h5"] if twins else [GENOTYPES, GRM]
     project = f"project {relations[-1].split()[-1]} phenotypes.h5 --covariates covariates.tsv -o projected.h5"
+    project += " --keep-failed" if folder.name == "tenfold" else ""  # whose images are copies
     return [*relations, ATLAS, PHENOTYPES, project]
 
 

@@ -42,7 +42,7 @@ def _grm(facts: Tree) -> str:
 
 
 def _cleaning(facts: Tree) -> str:
-    if facts.get("raw", True):  # files of format version 1 were never cleaned
+    if "scans" not in facts or facts["raw"]:  # files of format version 1 were never cleaned
         return "Values were rank-normalised. " if facts["rank_normalize"] else ""
     said = []
     if facts["scans"]["left_out"]:

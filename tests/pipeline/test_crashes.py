@@ -20,6 +20,7 @@ STEPS = {
     "atlas": "atlas --atlas atlas.nii.gz",
     "phenotypes": f"phenotypes --atlas atlas.h5 --pattern 'images/{{id}}.nii.gz' {ALWAYS}",
     "project": f"project grm.h5 phenotypes.h5 {ALWAYS}",
+    "qc": "qc projected.h5",
     "sample": f"sample projected.h5 --temper 1 --iterations 200 --burn-in 100 {ALWAYS}",
     "estimate": f"estimate projected.h5 {ALWAYS}",
     "permute": f"permute projected.h5 --permutations 300 {ALWAYS}",
