@@ -35,18 +35,22 @@ def test_covariates_are_fitted_to_the_people_who_have_each_voxel(seed, share):
 
 
 @pytest.mark.parametrize("image", [True, False])
-def test_normal_scores_are_of_residuals_unless_many_share_a_value(image):
+def test_normal_scores_of_an_even_a_skewed_and_a_piled_voxel(image):
     rng = np.random.default_rng(0)
     _, design = people(rng)
-    traits = np.column_stack([np.exp(rng.normal(size=300)) + 20 * design[:, 1], np.maximum(rng.normal(size=300), 0)])
+    even = rng.logistic(size=300) + 20 * design[:, 1]
+    traits = np.column_stack([even, np.exp(even), np.maximum(even, 0)])
     traits[:9] = np.nan
-    cleaned, x = Cleaner(design, [], image, raw=False, normalise=True)(traits), design[9:]
-    for row, ranked in enumerate((least_squares(traits[9:, 0], x), traits[9:, 1])):
-        scores = stats.norm.ppf((stats.rankdata(ranked) - 3 / 8) / 291.25)
-        assert cleaned.values[row, 9:] == pytest.approx(least_squares(scores, x), abs=1e-4)
+    cleaned, x, y = Cleaner(design, [], image, raw=False, normalise=True)(traits), design[9:], traits[9:].T
+
+    def scores(values):
+        return least_squares(stats.norm.ppf((stats.rankdata(values) - 3 / 8) / 291.25), x)
+
+    for row, expected in enumerate((scores(least_squares(y[0], x)), scores(scores(y[1])), scores(y[2]))):
+        assert cleaned.values[row, 9:] == pytest.approx(expected, abs=1e-4)
         restored = np.linalg.norm(cleaned.values[row]) * cleaned.unit[row]
-        assert restored == pytest.approx(np.linalg.norm(least_squares(traits[9:, row], x)), rel=1e-4)
-    assert cleaned.piled.tolist() == [False, True]
+        assert restored == pytest.approx(np.linalg.norm(least_squares(y[row], x)), rel=1e-4)
+    assert cleaned.piled.tolist() == [False, False, True]
 
 
 def test_a_trait_with_few_values_is_left_alone():

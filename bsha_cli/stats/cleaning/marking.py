@@ -50,6 +50,11 @@ class Marked:
         piled[piled] = np.any(self.ordered[piled, step:] == self.ordered[piled, :-step], axis=1)
         return piled
 
+    def skewed(self, ratio: float) -> Array:
+        """Whether one tail, from the median to the outer tenth, is over `ratio` times as long as the other."""
+        low, median, high = (self.quantile(share) for share in (0.1, 0.5, 0.9))
+        return (high - median > ratio * (median - low)) | (median - low > ratio * (high - median))
+
     def quantile(self, share: float) -> Array:
         place = np.rint(share * np.maximum(self.count - 1, 0)).astype(np.intp)
         return self.ordered[np.arange(len(place)), place]

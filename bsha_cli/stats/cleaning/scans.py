@@ -57,7 +57,7 @@ class ScanCheck:
         marked = Marked.of(np.where(blank, np.nan, marked.values)) if blank.any() else marked
         low, median, high = (marked.quantile(share) for share in (0.1, 0.5, 0.9))
         used = (2 * marked.count >= np.sum(~blank)) & (low < median) & (median < high) & (marked.distinct > FEW_VALUES)
-        even = used & (high - median < _MOST_SKEW * (median - low)) & (median - low < _MOST_SKEW * (high - median))
+        even = used & ~marked.skewed(_MOST_SKEW)
         used = even if 3 * even.sum() >= used.sum() else used
         nothing = np.full(len(blank), np.nan)
         measures = {"gaps": lacking} | dict.fromkeys((*_LEAST_SD, "distance"), nothing)

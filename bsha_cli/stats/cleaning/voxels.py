@@ -11,6 +11,7 @@ from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, 
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import FEWEST_SPARE, NOTHING_LEFT, remove_covariates, sums_of_squares
 
+_SKEW = 1.5  # the ratio of a voxel's two tails; that of a log-normal whose SD is a third of its mean
 _VALUES_IN_PIECE = 200_000
 T = TypeVar("T", Array, Array | None)
 
@@ -47,13 +48,14 @@ class Cleaner:
     raw: bool
     normalise: bool
     pooled: Array | None = None
+    scales_groups: bool = True  # and goes on from there
 
     def pooled_over(self, traits: Array) -> tuple[Self, list[Array | None]]:
         """This cleaner with the scales that (N, V) voxels from all over the image show, and each grouping's own.
 
         They find differences that one voxel is too noisy for, which would add up over the image.
         """
-        plain = replace(self, groupings=[], normalise=False)(traits)
+        plain = replace(self, scales_groups=False)(traits)
         residuals = plain.values[~plain.piled] if not plain.piled.all() else plain.values
         if not len(residuals):
             return self, [None] * len(self.groupings)
@@ -100,6 +102,13 @@ class Cleaner:
             return residuals, rescaled
         alone = (marked.distinct <= FEW_VALUES) & (not self.image and not self.raw)
         untouched = residuals[alone]
+        if self.normalise and not self.raw and (skewed := marked.skewed(_SKEW)).any():
+            # Covariates multiply a skewed value. Subtracting them would leave their mark on its ranks.
+            scores = normal_scores(marked.values[skewed]).astype(residuals.dtype)
+            remove_covariates(scores, self.design, _rows(gaps, skewed))
+            residuals[skewed] = scores
+        if not self.scales_groups:
+            return residuals, rescaled
         if self.pooled is not None:
             residuals *= self.pooled.astype(residuals.dtype)
             rescaled[:] = True
@@ -107,17 +116,21 @@ class Cleaner:
             rescaled[grouping.equalise(residuals, gaps)] = True
         if self.normalise:
             # Covariates would break a pile's ties, and its people would be ranked by their age or site.
-            by_value = marked.piled | self.raw
-            ranked = residuals.astype(marked.values.dtype, copy=False)
-            ranked[by_value] = marked.values[by_value]
-            if gaps is not None:
-                ranked[gaps] = np.nan
-            residuals = normal_scores(ranked).astype(residuals.dtype, copy=False)
-            remove_covariates(residuals, self.design, gaps)
-            for grouping in self.groupings:  # scores change the variances of skewed groups
+            residuals = self._scores(residuals, gaps, marked, by_value=marked.piled | self.raw)
+            for grouping in self.groupings:  # scores change the variances of groups that differ in shape
                 rescaled[grouping.equalise(residuals, gaps)] = True
         residuals[alone] = untouched
         return residuals, rescaled & ~alone
+
+    def _scores(self, residuals: Array, gaps: Array | None, marked: Marked, by_value: Array) -> Array:
+        """The residuals of the normal scores of the `residuals` or, in the rows `by_value`, of the values."""
+        ranked = residuals.astype(marked.values.dtype, copy=False)
+        ranked[by_value] = marked.values[by_value]
+        if gaps is not None:
+            ranked[gaps] = np.nan
+        scores = normal_scores(ranked).astype(residuals.dtype, copy=False)
+        remove_covariates(scores, self.design, gaps)
+        return scores
 
 
 def _rows(array: T, kept: Array) -> T:
