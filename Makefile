@@ -22,9 +22,10 @@ LIKE ?=
 PATTERN ?=
 LIST ?=
 COVARIATES ?=
-# More flags go in GENOTYPES_FLAGS, ATLAS_FLAGS, PROJECT_FLAGS, SAMPLE_FLAGS and ESTIMATE_FLAGS.
+# More flags for a step go in a variable named after it, such as PROJECT_FLAGS or SAMPLE_FLAGS.
+STEPS = GENOTYPES GRM FAMILIES ATLAS PHENOTYPES PROJECT SAMPLE ESTIMATE MAPS REPORT
 
-.PHONY: demo test verify lint test-pandas-plink test-install reference study
+.PHONY: demo test verify lint test-pandas-plink test-install test-lowest reference study
 
 demo: $(BSHA)
 	$(BSHA) run configs/demo.toml
@@ -54,6 +55,9 @@ test-pandas-plink:
 test-install:
 	bash tests/install.sh $(PYTHON)
 
+test-lowest:
+	bash tests/lowest.sh $(PYTHON)
+
 $(VENV)/bin/bsha: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --editable .
@@ -63,39 +67,14 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/bin/bsha
 	$(VENV)/bin/pip install --quiet --editable '.[$*]'
 	touch $@
 
-# A flag for each of some paths, quoted for the shell; and the files that a pattern stands for.
-flag = $(foreach path,$(2),--$(1) '$(subst ','\'',$(path))')
-files = $(wildcard $(subst {chr},*,$(subst {hemi},*,$(subst {id},*,$(1)))))
-RELATIONS = $(OUT)/$(if $(FAMILIES),families,grm).h5
+# bsha decides what is stale, as it does for a config. It reads the variables from the environment.
+VARIABLES = OUT BFILE PFILE GRM FAMILIES ATLAS MASK LIKE PATTERN LIST COVARIATES $(STEPS:=_FLAGS)
+$(foreach name,$(VARIABLES),$(eval export BSHA_$(name) = $$($(name))))
 
-study: $(OUT)/maps/posterior/summary.json $(OUT)/maps/estimate/summary.json $(OUT)/report.html
+study: | $(BSHA)
+	$(BSHA) make
 
-$(OUT)/genotypes.h5: $(call files,$(foreach p,$(BFILE),$p.bed $p.bim $p.fam) $(foreach p,$(PFILE),$p.pgen $p.pvar $p.psam)) | $(BSHA)
-	$(BSHA) genotypes $(call flag,bfile,$(BFILE)) $(call flag,pfile,$(PFILE)) $(GENOTYPES_FLAGS) -o $@
-
-$(OUT)/grm.h5: $(or $(GRM),$(OUT)/genotypes.h5) | $(BSHA)
-	$(BSHA) grm $(if $(GRM),--import) $< -o $@
-
-$(OUT)/families.h5: $(FAMILIES) | $(BSHA)
-	$(BSHA) families $< -o $@
-
-$(OUT)/atlas.h5: $(filter-out aal90,$(ATLAS)) $(MASK) $(LIKE) | $(BSHA)
-	$(BSHA) atlas $(call flag,atlas,$(ATLAS)) $(call flag,mask,$(MASK)) $(call flag,like,$(LIKE)) $(ATLAS_FLAGS) -o $@
-
-$(OUT)/phenotypes.h5: $(OUT)/atlas.h5 $(LIST) $(call files,$(PATTERN))
-	$(BSHA) phenotypes --atlas $< $(call flag,list,$(LIST)) $(call flag,pattern,$(PATTERN)) -o $@
-
-$(OUT)/projected.h5: $(RELATIONS) $(OUT)/phenotypes.h5 $(COVARIATES)
-	$(BSHA) project $(wordlist 1,2,$^) $(call flag,covariates,$(COVARIATES)) $(PROJECT_FLAGS) -o $@
-
-$(OUT)/posterior.h5: $(OUT)/projected.h5
-	$(BSHA) sample $< $(SAMPLE_FLAGS) -o $@
-
-$(OUT)/estimate.h5: $(OUT)/projected.h5
-	$(BSHA) estimate $< $(ESTIMATE_FLAGS) -o $@
-
-$(OUT)/maps/%/summary.json: $(OUT)/%.h5
-	$(BSHA) maps $< -o $(@D)
-
-$(OUT)/report.html: $(OUT)/posterior.h5 $(OUT)/estimate.h5
-	$(BSHA) report $^ -o $@
+# Any of the study's files may stand as a target.
+%.h5: study ;
+%/summary.json: study ;
+%/report.html: study ;

@@ -75,7 +75,7 @@ _ALL = (
     ),
     Command(
         "families",
-        (_argument("table", "ID, family and zygosity; or APACE's, HCP's or ABCD's layout."),),
+        (_argument("table", "ID, family and zygosity; or APACE's, HCP's, ABCD's or SOLAR's layout."),),
         settings.FamilySettings,
     ),
     Command(

@@ -1,12 +1,34 @@
 """Faults that are the user's to mend. Any other exception is a bug and shows a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Advice:
+    """A remedy that needs a `flag`. It is given only where the command has that flag and it is not in use already.
+
+    A flag that `repeats` may be advised again, for another value. A command's name may stand for the flag.
+    """
+
+    flag: str
+    text: str
+    repeats: bool = False
 
 
 class BshaError(Exception):
     """A fault whose message names the input, the cause and the remedy."""
 
     exit_code = 1
+
+    def __init__(self, text: str, *advice: Advice) -> None:
+        super().__init__(text)
+        self.advice = advice
+
+    def advise(self, flags: Collection[str], given: Collection[str]) -> None:
+        """Add the advice that suits a command with these `flags`. The readers that commands share cannot know."""
+        useful = [each.text for each in self.advice if each.flag in flags and (each.repeats or each.flag not in given)]
+        self.args, self.advice = (" ".join([str(self), *useful]),), ()
 
 
 class InputError(BshaError):

@@ -4,7 +4,7 @@ import math
 from dataclasses import Field, dataclass, field, fields
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from bsha_cli.errors import UsageError
 
@@ -81,10 +81,14 @@ def _convert(value: Any, kind: Any) -> Any:
 class Settings:
     """Checks and converts its fields, so that every route to a setting fails in the same way."""
 
+    # Settings that only one value of the setting `method` uses.
+    ONLY_FOR: ClassVar[dict[str, str]] = {}
+
     def __post_init__(self) -> None:
         for each in fields(self):
             given = getattr(self, each.name)
-            given = (given,) if each.metadata["each"] and isinstance(given, str) else given
+            if each.metadata["each"] and isinstance(given, str | None):
+                given = (given,) if given else ()
             try:
                 value = _convert(given, each.type)
             except ValueError:
@@ -92,6 +96,16 @@ class Settings:
             if isinstance(value, int | float):
                 _check_bounds(each.name, value, *each.metadata["bounds"])
             object.__setattr__(self, each.name, value)
+
+    @property
+    def given(self) -> list[str]:
+        """The settings that are not at their defaults."""
+        return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
+
+    def refuse_unused(self, *names: str, because: str) -> None:
+        """A setting that would be ignored is a misunderstanding, which the user should hear of."""
+        if unused := [flag(name) for name in names if name in self.given]:
+            raise UsageError(f"{' and '.join(unused)} would have no effect, as {because}.")
 
 
 def _check_bounds(name: str, value: float, minimum: float | None, above: float | None, maximum: float | None) -> None:

@@ -4,6 +4,7 @@ Inside `use_threads` BLAS runs on one thread and work is cut into pieces of a fi
 do not depend on the number of threads.
 """
 
+import math
 import os
 import threading
 from collections import deque
@@ -14,6 +15,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+from bsha_cli import cgroups
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,10 +35,10 @@ class cached(cached_property[T]):
 
 
 def available_cpus() -> int:
-    """The CPUs that this process may use, a scheduler's grant included."""
+    """The CPUs that this process may use, within any scheduler's or container's grant."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     grants = [int(os.environ[name]) for name in _SCHEDULER_GRANTS if os.environ.get(name, "").isdigit()]
-    return max(1, min([usable, *grants]))
+    return max(1, min([usable, *grants, *map(math.ceil, cgroups.cpu_limits())]))
 
 
 def thread_count() -> int:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from bsha_cli.errors import UsageError
 from bsha_cli.options import Settings, option
@@ -45,7 +45,9 @@ class Seeded(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadsTables(Settings):
-    id_column: str | None = option(None, "The ID column, in tables where it has an unusual name.")
+    id_column: tuple[str, ...] = option(
+        (), "The ID column, in tables where it has an unusual name. Repeat it if tables differ.", each="NAME"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,10 +144,12 @@ class SamplerSettings(Seeded):
     components: int = option(20, "Components K of the Dirichlet process.", minimum=2, maximum=200)
     alpha_shape: float = option(1.0, "Shape of the Gamma prior on its concentration α.", above=0)
     alpha_rate: float = option(1.0, "Rate of the Gamma prior on α.", above=0)
-    a0: float = option(1.0, "With --as-published: shape of the base measure IG(a0, b0) of η².", above=0)
-    b0: float = option(1.0, "With --as-published: scale of that base measure.", above=0)
-    a1: float = option(1.0, "With --as-published: shape of the prior IG(a1, b1) of σ².", above=0)
-    b1: float = option(1.0, "With --as-published: scale of that prior.", above=0)
+    a0: float = option(
+        1.0, "With --as-published: shape of the base measure IG(a0, b0) of η².", minimum=0.01, maximum=1e4
+    )
+    b0: float = option(1.0, "With --as-published: scale of that base measure.", minimum=1e-15, maximum=1e15)
+    a1: float = option(1.0, "With --as-published: shape of the prior IG(a1, b1) of σ².", above=0, maximum=1e4)
+    b1: float = option(1.0, "With --as-published: scale of that prior.", minimum=1e-15, maximum=1e15)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,6 +163,8 @@ class SamplerSettings(Seeded):
 
 @dataclass(frozen=True, kw_only=True)
 class EstimateSettings(ChoosesSiblings, Seeded):
+    ONLY_FOR: ClassVar[dict[str, str]] = {"fwhm": "smooth", "prior_mean": "bayes-reml", "prior_variance": "bayes-reml"}
+
     method: Literal["reml", "mmhe", "megha", "smooth", "nnls", "falconer", "bayes-reml"] = option(
         "reml", "The estimator. mmhe and megha need a GRM; nnls, falconer and bayes-reml need twins."
     )
@@ -217,8 +223,5 @@ class SimulateSettings(Seeded):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in () if self.lifelike else ("factors", "sites", "failed", "cropped"):
-            if getattr(self, name) != getattr(SimulateSettings, name):
-                raise UsageError(f"--{name} needs --lifelike.")
         if self.truth != "null" and self.h2 + self.c2 > 1:
             raise UsageError(f"--h2 and --c2 add up to {self.h2 + self.c2:g}, which is more than 1.")

@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from bsha_cli.cli.faults import reporting
 from bsha_cli.commands import COMMANDS, Command, Input
+from bsha_cli.errors import InputError
 from bsha_cli.options import flag, is_switch, metavar
 from bsha_cli.pipeline.config import Section
 from bsha_cli.pipeline.tasks import Task
@@ -41,7 +42,18 @@ def _setting(field: Field[Any]) -> click.Option:
         )
     if default not in (None, ()):
         help += f"  [default: {default:g}]" if isinstance(default, float) else f"  [default: {default}]"
-    return click.Option([name], metavar=metavar(field), multiple=default == (), help=help)
+    return _option([name], default == (), metavar=metavar(field), help=help)
+
+
+def _option(names: list[str], multiple: bool = False, **details: Any) -> click.Option:
+    """An option with a value. Left to itself, click drops all but the last of one that is given twice."""
+
+    def once(_: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(values) > 1:
+            raise click.UsageError(f"{option.opts[0]} takes one value, and was given {len(values)}.")
+        return values[0] if values else None
+
+    return click.Option(names, multiple=True, callback=None if multiple else once, **details)
 
 
 def _input(each: Input) -> click.Parameter:
@@ -55,9 +67,7 @@ def _input(each: Input) -> click.Parameter:
             nargs=-1 if each.multiple else 1,
             metavar=shown if each.required else f"[{shown}]",
         )
-    return click.Option(
-        [flag(each.name), each.name], type=_PATH, multiple=each.multiple, metavar=each.metavar, help=each.help
-    )
+    return _option([flag(each.name), each.name], each.multiple, type=_PATH, metavar=each.metavar, help=each.help)
 
 
 def _common(left_out: set[str]) -> list[click.Parameter]:
@@ -76,18 +86,30 @@ def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
     return {f.name: ",".join(given[f.name]) if f.name in joined else given[f.name] for f in typed}
 
 
+def _task(command: Command, out: Path, config: Path | None, **given: Any) -> Task:
+    if config and config.exists() and out.exists() and out.samefile(config):
+        raise InputError(f"{out} is an input of this step. Choose another name for the output.")
+    section = Section.read(config, command) if config else Section(command, {}, {})
+    paths = section.paths_under({each.name: given[each.name] for each in command.inputs if given[each.name]})
+    for each in command.inputs:
+        if each.required and each.name not in paths:
+            raise click.UsageError(f"Missing argument {each.metavar}: {each.help}")
+    settings, *others = section.variants(_typed(given, command.settings))
+    if others:
+        log.warning(f"{config} lists several values, and this uses the first. `bsha run` runs them all.")
+    return Task(command.name, out, settings, paths, Runtime(**_typed(given, Runtime)))
+
+
+def parse_task(name: str, arguments: list[str]) -> Task:
+    """What `bsha NAME ARGUMENTS...` would run."""
+    with build(name).make_context(f"bsha {name}", arguments) as context:
+        return _task(COMMANDS[name], **context.params)
+
+
 def _step_command(command: Command) -> click.Command:
-    def call(out: Path, config: Path | None, quiet: bool, verbose: bool, **given: Any) -> None:
+    def call(quiet: bool, verbose: bool, **given: Any) -> None:
         with reporting(quiet, verbose):
-            section = Section.read(config, command) if config else Section(command, {}, {})
-            paths = section.paths_under({each.name: given[each.name] for each in command.inputs if given[each.name]})
-            for each in command.inputs:
-                if each.required and each.name not in paths:
-                    raise click.UsageError(f"Missing argument {each.metavar}: {each.help}")
-            settings, *others = section.variants(_typed(given, command.settings))
-            if others:
-                log.warning(f"{config} lists several values, and this uses the first. `bsha run` runs them all.")
-            Task(command.name, out, settings, paths, Runtime(**_typed(given, Runtime))).run()
+            _task(command, **given).run()
 
     left_out = {"part"} if not command.splits else set()
     left_out |= set() if command.name in _LONG_RUNNING else {"checkpoint_every"}
@@ -96,11 +118,9 @@ def _step_command(command: Command) -> click.Command:
     splits = [f"--part divides the {command.splits}."] if command.splits else []
     parameters = [
         *map(_input, command.inputs),
-        click.Option(
-            ["-o", "--out", "--output"], type=_PATH, required=True, metavar=command.output, help="The output."
-        ),
+        _option(["-o", "--out", "--output"], type=_PATH, required=True, metavar=command.output, help="The output."),
         *map(_setting, fields(command.settings)),
-        click.Option(["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."),
+        _option(["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."),
         *_common(left_out),
     ]
     help = "\n\n".join([SUMMARIES[command.name], *arguments, *splits])
@@ -108,15 +128,15 @@ def _step_command(command: Command) -> click.Command:
 
 
 def _run_command() -> click.Command:
-    def call(config: Path, executor: str, dry_run: bool, quiet: bool, verbose: bool, **given: Any) -> None:
+    def call(config: Path, executor: str | None, dry_run: bool, quiet: bool, verbose: bool, **given: Any) -> None:
         with reporting(quiet, verbose):
             from bsha_cli.pipeline.run import run
 
-            run(config, executor=executor, dry_run=dry_run, runtime=Runtime(**_typed(given, Runtime)))
+            run(config, executor=executor or "local", dry_run=dry_run, runtime=Runtime(**_typed(given, Runtime)))
 
     parameters = [
         click.Argument(["config"], type=_PATH, metavar="CONFIG.toml"),
-        click.Option(["--executor"], type=click.Choice(["local", "slurm"]), default="local", help="Where steps run."),
+        _option(["--executor"], type=click.Choice(["local", "slurm"]), help="Where steps run."),
         click.Option(["--dry-run"], is_flag=True, help="Only check everything, and say what each step will need."),
         *_common({"part"}),
     ]

@@ -30,7 +30,7 @@ def reporting(quiet: bool, verbose: bool) -> Iterator[None]:
             )
             sys.exit(1)
         except MemoryError:
-            log.error("Memory ran out. Ask for more, or bound the step's blocks with --memory.")
+            log.error("Memory ran out. Ask for more, or use fewer threads.")
             sys.exit(1)
         except KeyboardInterrupt:
             log.error("Interrupted. The same command goes on from its last checkpoint.")

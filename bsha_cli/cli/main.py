@@ -23,7 +23,10 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
         from bsha_cli.cli.builders import build
+        from bsha_cli.cli.make import make
 
+        if cmd_name == make.name:
+            return make
         return build(cmd_name) if cmd_name in SUMMARIES else None
 
 

@@ -6,22 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
-from xml.etree import ElementTree
 
 import nibabel as nib
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError, some
-from bsha_cli.formats.cells import read_cells
+from bsha_cli.errors import Advice, InputError, UsageError, some
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid, transform
 from bsha_cli.formats.images import Image, in_order, joined, left_first, open_hemispheres, open_image, readable, side_of
-from bsha_cli.formats.tables import is_number, simplified
+from bsha_cli.formats.label_tables import is_background, read_names
 from bsha_cli.progress import log
 
 AAL90 = "aal90"
 _FIRST_CEREBELLAR_CODE = 9000
-_BACKGROUND = re.compile(r"(background|unknown|unclassified|.*medialwall|)")
 _RIGHT_HEMISPHERE = 100_000  # added to its codes, as both hemispheres use the same ones
 
 
@@ -102,6 +99,8 @@ class Labels:
 def read_labels(paths: Sequence[Path], table: Path | None) -> Labels:
     """An atlas by name, a label image, or the label files of two hemispheres."""
     if [str(path).lower() for path in paths] == [AAL90]:
+        if table:
+            raise UsageError("aal90 brings its own names, so --labels has no effect. Leave it out.")
         return _fetch_aal90()
     halves = in_order([open_image(path) for path in paths])
     image = joined(halves)
@@ -109,6 +108,8 @@ def read_labels(paths: Sequence[Path], table: Path | None) -> Labels:
     for half, side, shift in zip(halves, "LR", (0, _RIGHT_HEMISPHERE), strict=False):
         codes = _whole_numbers(half)
         own = half.names if table is None else read_names(table, np.unique(codes))
+        if table is None and not is_background(own.get(0, "")):  # a region at entry 0 of the file's own table
+            codes, own = np.where(codes, codes, max(own) + 1), own | {max(own) + 1: own[0]}
         codes = _without_background(codes, own)
         values.append(np.where(codes > 0, codes + shift, 0))
         for code in np.unique(codes).tolist():
@@ -118,58 +119,22 @@ def read_labels(paths: Sequence[Path], table: Path | None) -> Labels:
 
 
 def _without_background(values: Array, names: dict[int, str]) -> Array:
-    unlabelled = [code for code, name in names.items() if name and _BACKGROUND.fullmatch(simplified(name))]
+    unlabelled = [code for code, name in names.items() if name and is_background(name)]
     return np.where(np.isin(values, unlabelled) | (values < 0), 0, values)
 
 
 def _whole_numbers(image: Image) -> Array:
     values = image.single()
     if values.dtype.kind == "f":
-        values = np.nan_to_num(values, posinf=0, neginf=0)
+        values = np.nan_to_num(values, nan=-1, posinf=0, neginf=0)
         if np.abs(values - np.rint(values)).max() > 0.05:
             raise InputError(
                 f"{image.source} is not a label image: it has values between whole numbers. Resample an atlas "
-                "by nearest neighbour only, and give a mask with --mask."
+                "by nearest neighbour only.",
+                Advice("--mask", "If it is a mask, give it with --mask."),
             )
         values = np.rint(values)
     return values.astype(np.int32)
-
-
-def read_names(path: Path, codes: Array) -> dict[int, str]:
-    """Names by code, from XML or a table. Of several columns of numbers, the one that fits `codes` is used."""
-    spaced = False
-    if path.suffix.lower() == ".xml":
-        try:
-            with readable(path):
-                labels = list(ElementTree.parse(path).iter("label"))
-        except ElementTree.ParseError as error:
-            raise InputError(f"{path} is not well-formed XML ({error}).") from None
-        rows = [[e.get("index") or e.findtext("index", ""), e.findtext("name") or e.text or ""] for e in labels]
-    else:
-        cells = read_cells(path)
-        rows = [row for row in cells.rows if not row[0].startswith("#")]
-        spaced = cells.separator == " "
-    whole = re.compile(r"(\d+)([.,]0*)?")
-    rows = [row for row in rows if any(map(whole.fullmatch, row[:3]))]
-    words = [[cell for cell in row if cell and not is_number(cell)] or [""] for row in rows]
-    # Of several columns of text, such as a hemisphere and a name, the one that tells most regions apart.
-    columns = [[" ".join(own) for own in words]] if spaced else list(zip(*words, strict=False))
-    names = max(columns, key=lambda column: len(set(column)), default=[])
-    options = [
-        {
-            int(m[1]): name
-            for row, name in zip(rows, names, strict=True)
-            if name and (m := whole.fullmatch([*row, "", ""][place]))
-        }
-        for place in range(3)
-    ]
-    best = max(options, key=lambda option: int(np.isin(codes[codes > 0], list(option)).sum()))
-    if not best:
-        raise InputError(f"{path} is not a table of labels. Each row needs a code and a name.")
-    if sorted(best) == list(range(codes.max())) and not _BACKGROUND.fullmatch(simplified(best[0])):
-        log.info(f"{path} counts its regions from 0, as FSL's probabilistic atlases do, and the image from 1.")
-        return {code + 1: name for code, name in best.items()}
-    return best
 
 
 def _fetch_aal90() -> Labels:
@@ -184,7 +149,7 @@ def _fetch_aal90() -> Labels:
         raise InputError(
             f"The AAL atlas could not be downloaded ({type(error).__name__}). On a machine with a network, get "
             f"https://www.gin.cnrs.fr/AAL_files/aal_for_SPM12.tar.gz and unpack it into {folder}, so that it "
-            "holds aal/atlas/AAL.nii and AAL.xml. Or give your own copy with --atlas FILE --regions 1-90."
+            "holds aal/atlas/AAL.nii and AAL.xml. Or give your own copy in its place, cut to regions 1-90."
         ) from None
     image = open_image(Path(atlas.maps))
     values = _whole_numbers(image)

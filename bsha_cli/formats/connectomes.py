@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.errors import Advice, InputError, some
 from bsha_cli.formats.atlases import Labels
 from bsha_cli.formats.cells import read_cells
-from bsha_cli.formats.tables import MISSING, is_number
+from bsha_cli.formats.layouts import MISSING, is_number
 
 
 def read_connectome(path: Path, atlas: Labels, chosen: Labels) -> tuple[Array, bool]:
@@ -20,15 +20,15 @@ def read_connectome(path: Path, atlas: Labels, chosen: Labels) -> tuple[Array, b
     if by_name:
         found = [place.get(chosen.name(code).casefold(), place.get(str(code), -1)) for code in chosen.codes]
         if lacking := [chosen.name(code) for code, row in zip(chosen.codes, found, strict=True) if row < 0]:
-            raise InputError(f"{path} lacks the regions {some(lacking)}. It has {some(names, 3)}. Check --regions.")
+            raise InputError(f"{path} lacks the regions {some(lacking)}. It has {some(names, 3)}.")
     elif len(weights) == len(chosen.codes):
         found = list(range(len(weights)))
     elif len(weights) == len(atlas.codes):
         found = [atlas.codes.index(code) for code in chosen.codes]
     else:
         raise InputError(
-            f"{path} connects {len(weights)} regions, but the atlas has {len(chosen.codes)}. "
-            "Choose the same regions with --regions."
+            f"{path} connects {len(weights)} regions, but the atlas has {len(chosen.codes)}. They must be the same.",
+            Advice("--regions", "--regions chooses among the atlas's."),
         )
     weights = weights[np.ix_(found, found)]
     return (weights + weights.T) / 2, by_name

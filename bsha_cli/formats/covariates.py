@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, UsageError, some
+from bsha_cli.errors import Advice, InputError, UsageError, some
 from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.tables import Table, without_codes
 from bsha_cli.progress import log
@@ -64,6 +64,12 @@ class Covariate:
         return indicators or {self.name: np.zeros(len(values))}
 
 
+def columns_asked_for(settings: ProjectSettings, formula: Formula | None) -> list[str]:
+    """The only columns that need reading; none stands for all."""
+    chosen = [*settings.columns, *(formula.columns if formula else ())]
+    return chosen and [*chosen, *settings.categorical, *settings.numeric]
+
+
 def read_covariates(
     tables: Sequence[Table], settings: ProjectSettings, formula: Formula | None = None
 ) -> list[Covariate]:
@@ -72,8 +78,10 @@ def read_covariates(
     for name in (*settings.columns, *settings.categorical, *settings.numeric, *in_formula):
         if not any(table.matching([name]) for table in tables):
             known = [name for table in tables for name in table.columns]
-            where = f"They have {some(known, 20)}." if known else "Give them with --covariates."
-            raise InputError(f"No table of covariates has a column {name!r}. {where}")
+            raise InputError(
+                f"No table of covariates has a column {name!r}." + (f" They have {some(known, 20)}." if known else ""),
+                Advice("--covariates", "Give them with --covariates."),
+            )
     covariates = []
     for table in tables:
         labels = table.matching(settings.categorical)
@@ -139,8 +147,8 @@ def _numbers_with_unit(table: Table, name: str, numeric: bool) -> Array | None:
         return np.array([float(found[label][1]) if label else np.nan for label in labels])
     if numeric or max(units.values()) >= _FEWEST_MEASURED:
         raise InputError(
-            f"The column {name!r} of {table.path} has numbers in several units ({some(units)}). "
-            "Give them in one unit; if they are labels, say --categorical."
+            f"The column {name!r} of {table.path} has numbers in several units ({some(units)}). Give them in one unit.",
+            Advice("--categorical", "If they are labels, name the column in --categorical.", repeats=True),
         )
     return None
 
@@ -189,6 +197,7 @@ def _checked(covariate: Covariate) -> Covariate:
     if levels > max(len(present) / 3, 5):
         raise InputError(
             f"The column {covariate.name!r} of {covariate.table.path} has {levels:,} different labels for "
-            f"{len(present):,} people, such as {some(present, 2)}. Choose the covariates with --columns."
+            f"{len(present):,} people, such as {some(present, 2)}. It cannot be a covariate.",
+            Advice("--columns", "Choose the covariates with --columns."),
         )
     return covariate

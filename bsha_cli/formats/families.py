@@ -1,5 +1,6 @@
-"""Tables of families: a long table, APACE's CSV, and the layouts of HCP and ABCD."""
+"""Tables of families: a long table, APACE's CSV, SOLAR's pedigree, and the layouts of HCP and ABCD."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,16 +9,33 @@ import numpy as np
 
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
+from bsha_cli.formats.layouts import MISSING, is_number, simplified
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import MISSING, Table, simplified
+from bsha_cli.formats.tables import Table
 from bsha_cli.limits import MAX_FAMILY_SIZE
 
+_SEX_OF_PAIR = r"(f|m|ff|mm|fm|mf|ss|os|females?|males?|samesex|oppositesex)?"
+# As `simplified` leaves them. Others are not twins.
 _ZYGOSITY = {
-    **dict.fromkeys(("mz", "mzf", "mzm", "mzff", "mzmm", "monozygotic", "identical"), "MZ"),
-    **dict.fromkeys(("dz", "dzf", "dzm", "dzff", "dzmm", "dzos", "dos", "notmz", "dizygotic", "fraternal"), "DZ"),
-    **dict.fromkeys(("", "nottwin", "nontwin", "sib", "sibling", "singleton", "single"), ""),
+    "MZ": re.compile(rf"{_SEX_OF_PAIR}(mz|monozygotic|monozygous|identical){_SEX_OF_PAIR}(twins?)?"),
+    "DZ": re.compile(
+        rf"{_SEX_OF_PAIR}(dz|dizygotic|dizygous|fraternal|no[nt]mz|no[nt]identical){_SEX_OF_PAIR}(twins?)?|dos"
+    ),
+    "": re.compile(r"|no[nt]?a?twins?(sib(ling)?s?)?|(full)?sib(ling)?s?|single(ton)?s?|unrelated"),
 }
-_SEXES = {"m": "male", "f": "female"}
+_ABCD_CODES = {"MZ": "1", "DZ": "2", "": "3"}
+# The columns of a relative and of their zygosity, before release 6 and from then on.
+_ABCD_COLUMNS = (
+    ("genetic_paired_subjectid_{}", "genetic_zygosity_status_{}"),
+    ("gn_y_genrel_id__paired__0{}", "gn_y_genrel_zyg__0{}"),
+)
+# Every column that any layout uses.
+COLUMNS = (
+    *("family", "family_id", "famid", "fam", "rel_*", "genetic_*", "gn_y_genrel*", "mother", "father", "mother_id"),
+    *("father_id", "mo", "fa", "mztwin", "sex", "gender", "zygosity", "zyg", "ZygosityGT", "ZygositySR", "pair"),
+    *("pair_id", "twin_pair", "Age_in_Yrs", "age"),
+)
+_SEXES = {"m": "male", "f": "female", "0": ""}
 Links = list[tuple[int, int]]
 
 
@@ -41,22 +59,35 @@ class Families:
 
 def read_families(table: Table) -> Families:
     size = len(table.people)
-    family = _identifiers(table, "family", "family_id", "famid", "rel_family_id", "fam")
+    family = _identifiers(table, "family", "family_id", "famid", "rel_family_id", "gn_y_genrel_id__fam", "fam")
     if not any(family) and len(set(table.people.fid)) > 1:
         family = table.people.fid.tolist()
     family = ["" if name == "-9" else name for name in family]
     mother, father = (
-        ["" if name in ("0", "-9") else name for name in _identifiers(table, f"{parent}_id", parent)]
+        ["" if name in ("0", "-9") else name for name in _identifiers(table, f"{parent}_id", parent, parent[:2])]
         for parent in ("mother", "father")
     )
-    sex = [_SEXES.get(label, label) for label in _labels(table, "sex", "gender")]
-    if not any(family) and not any(mother):
+    solar = bool(table.named("fa") and table.named("mo")) and not table.named("zygosity", "zyg")
+    sex = [
+        label if label == "0" and not solar else _SEXES.get(label, label) for label in _labels(table, "sex", "gender")
+    ]
+    if solar:  # whose famid is a whole pedigree, and only qualifies the other IDs
+        mother, father = (
+            [name and f"{own}/{name}" for own, name in zip(family, each, strict=True)] for each in (mother, father)
+        )
+    if not any(family) and not any(mother) and not any(father):
         raise InputError(
             f"{table.path} has no column of families. It needs `family`, or `MotherID` and `FatherID`, "
             f"and has {some(table.columns, 10)}."
         )
     unusable = {"they are the parent of someone in the table": _parents(table.people, family, mother, father)}
-    if table.named("genetic_zygosity_status_1"):
+    if solar:
+        rows, parents = zip(family, table.people.iid.tolist(), strict=True), {*mother, *father}
+        unusable = dict.fromkeys(unusable, np.array([f"{own}/{name}" in parents for own, name in rows]))
+        sets = zip(family, _identifiers(table, "mztwin"), strict=True)
+        clones = twins = relatives = _links(code not in ("", "0") and (own, code) for own, code in sets)
+        layout, contradictory, family = "SOLAR", [a for a, b in clones if _differ(mother, a, b)], [""] * size
+    elif any(table.named(zygosity.format(1)) for _, zygosity in _ABCD_COLUMNS):
         layout, (clones, twins, relatives, contradictory, unknown) = "ABCD", _abcd_pairs(table, family)
         unusable["they are one of two relatives whose zygosity is not known"] = unknown
     else:
@@ -107,7 +138,7 @@ def _differ(column: Sequence[str], a: int, b: int) -> bool:
 
 
 def _identifiers(table: Table, *names: str) -> list[str]:
-    cells = table.columns.get(table.named(*names) or "", [""] * len(table.people))
+    cells = table.columns[name] if (name := table.named(*names)) else [""] * len(table.people)
     return ["" if cell.casefold() in MISSING else cell for cell in cells]
 
 
@@ -143,6 +174,12 @@ def _groups(links: Links, size: int) -> Array:
     return group
 
 
+def _zygosity_of(label: str) -> str | None:
+    """ "MZ", "DZ" or empty text, however it is spelled; None for a word that is none of them."""
+    found = (kind for kind, spellings in _ZYGOSITY.items() if spellings.fullmatch(simplified(label)))
+    return next(found, None) if simplified(label) or not label else None
+
+
 def _zygosity(table: Table, has_families: bool) -> tuple[str, list[str]]:
     """The table's layout, and "MZ", "DZ" or empty text for each person. HCP's genotypes beat self-report."""
     hcp = [name for name in (table.named("ZygosityGT"), table.named("ZygositySR")) if name]
@@ -155,12 +192,12 @@ def _zygosity(table: Table, has_families: bool) -> tuple[str, list[str]]:
     zygosity = [""] * len(table.people)
     for name in columns:
         for row, label in enumerate(table.labels(name)):
-            if simplified(label) not in _ZYGOSITY or (label and not simplified(label)):
+            if (kind := _zygosity_of(label)) is None:
                 raise InputError(
                     f"{table.path}, line {table.lines[row]}: {table.columns[name][row]!r} is not a zygosity. "
                     "Write MZ, DZ (or NotMZ), or for others NotTwin or nothing."
                 )
-            zygosity[row] = zygosity[row] or _ZYGOSITY[simplified(label)]
+            zygosity[row] = zygosity[row] or kind
     return "HCP" if hcp else "long" if has_families else "APACE", zygosity
 
 
@@ -172,6 +209,7 @@ def _labelled_pairs(
         raise InputError(f"{table.path} gives no family for the twins {some(table.people.iid[lost])}.")
     births = zip(zygosity, family, mother, _identifiers(table, "pair", "pair_id", "twin_pair"), strict=True)
     clones, twins, contradictory = [], [], []
+    ages = [float(age.replace(",", ".")) if is_number(age) else np.nan for age in _labels(table, "Age_in_Yrs", "age")]
     for rows in _rows_by(label and tuple(birth) for label, *birth in births):
         mz, dz = ([row for row in rows if zygosity[row] == label] for label in ("MZ", "DZ"))
         if len(mz) > 3:
@@ -183,26 +221,55 @@ def _labelled_pairs(
             contradictory += mz
         clones += _chain(mz)
         # A lone DZ beside an MZ pair is their triplet; two are a pair of their own.
-        twins += _chain(mz + dz) if len(dz) == 1 else _chain(mz) + _chain(dz)
+        twins += _chain(mz) + [
+            link
+            for born in _born_together(mz[:1] + dz if len(dz) == 1 else dz, ages, bool(mz))
+            for link in _chain(born)
+        ]
     return clones, twins, contradictory
+
+
+def _born_together(rows: list[int], ages: list[float], beside_mz: bool) -> list[list[int]]:
+    """The births among people who are all called twins. A plain pair is one, even if scanned years apart.
+
+    HCP gives ages in whole years at the scan, so twins may differ by one.
+    """
+    if len(rows) + beside_mz < 3 or np.isnan([ages[row] for row in rows]).any():
+        return [rows]
+    rows = sorted(rows, key=ages.__getitem__)
+    steps = np.diff([ages[row] for row in rows])
+    apart = steps > (0 if steps.min() == 0 else 1)
+    return [born.tolist() for born in np.split(np.array(rows), np.flatnonzero(apart) + 1)]
+
+
+def _abcd_id(name: str) -> str:
+    return simplified(name).removeprefix("sub").removeprefix("ndarinv")
+
+
+def _abcd_code(label: str) -> str | None:
+    """1, 2 or 3 for MZ, DZ and siblings, from those numbers or from words; empty text if it is not known."""
+    if coded := re.fullmatch(r"(-1|[123]|)(?:\W+[a-z].*)?|not available|unknown", label):
+        return (coded[1] or "").replace("-1", "")
+    return _ABCD_CODES.get(kind) if (kind := _zygosity_of(label)) is not None else None
 
 
 def _abcd_pairs(table: Table, family: list[str]) -> tuple[Links, Links, Links, list[int], Array]:
     """MZ, twin and relative links, contradictory rows and unknown ones, where zygosity belongs to a pair."""
-    row_of = {simplified(name).removeprefix("sub"): row for row, name in enumerate(table.people.iid.tolist())}
+    row_of = {_abcd_id(name): row for row, name in enumerate(table.people.iid.tolist())}
     status: dict[tuple[int, int], set[str]] = defaultdict(set)
     for number in range(1, 5):
-        partners = _identifiers(table, f"genetic_paired_subjectid_{number}")
-        codes = _labels(table, f"genetic_zygosity_status_{number}")
-        for row, (partner, code) in enumerate(zip(partners, codes, strict=True)):
-            if code not in ("", "-1", "1", "2", "3"):
-                raise InputError(f"{table.path}, line {table.lines[row]}: {code!r} is not a zygosity (1, 2, 3, -1).")
-            if (other := row_of.get(simplified(partner).removeprefix("sub"), row)) != row:
-                status[min(row, other), max(row, other)].update({code} - {"", "-1"})
+        partners = _identifiers(table, *(partner.format(number) for partner, _ in _ABCD_COLUMNS))
+        labels = _labels(table, *(zygosity.format(number) for _, zygosity in _ABCD_COLUMNS))
+        for row, (partner, label) in enumerate(zip(partners, labels, strict=True)):
+            if (code := _abcd_code(label)) is None:
+                raise InputError(f"{table.path}, line {table.lines[row]}: {label!r} is not a zygosity (1, 2, 3, -1).")
+            if (other := row_of.get(_abcd_id(partner), row)) != row:
+                status[min(row, other), max(row, other)].update({code} - {""})
     known = {pair: codes for pair, codes in status.items() if codes}
     # Twins of unknown zygosity would pass for siblings, and the MZ among them for shared environment.
     reported = zip(family, _labels(table, "rel_relationship"), strict=True)
     doubtful = [*status, *_links(name if code in ("2", "3") else "" for name, code in reported)]
+    doubtful += _links(_identifiers(table, "gn_y_genrel_id__birth"))
     typed = {row for pair in known for row in pair}
     unknown = np.zeros(len(family), bool)
     for pair in (pair for pair in doubtful if pair not in known and not typed.issuperset(pair)):

@@ -26,18 +26,23 @@ def require_file(path: Path) -> Path:
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that may be gzipped. A gzip stream's checksum is verified once it is read to its end."""
-    opener = igzip.open if path.suffix.lower() in (".gz", ".mgz") else open
+    """Open a file that may be compressed. A stream's checksum is verified once it is read to its end."""
+    opener: Any = igzip.open if path.suffix.lower() in (".gz", ".mgz") else open
+    damaged = _DAMAGED
+    if path.suffix == ".zst":
+        import pyzstd
+
+        opener, damaged = pyzstd.open, (EOFError, pyzstd.ZstdError)
     try:
         with opener(require_file(path), "rb") as stream:
             yield cast(BinaryIO, stream)
-    except _DAMAGED as error:
+    except damaged as error:
         raise InputError(f"{path} is truncated or damaged ({error}). Copy or make it again.") from None
 
 
 def with_suffix(prefix: Path, suffix: str) -> Path:
     """`prefix` with `suffix` added, whatever dots it has already."""
-    return prefix.with_name(prefix.name + suffix)
+    return Path(f"{prefix}{suffix}")
 
 
 def natural_order(text: object) -> list[int | str]:
@@ -45,8 +50,11 @@ def natural_order(text: object) -> list[int | str]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(text))]
 
 
-def match_pattern(pattern: str, *fields: str) -> list[tuple[dict[str, str], Path]]:
-    """The files that match `pattern`, with the text that stood for each `{field}`. `*` matches anything."""
+def match_pattern(pattern: str, *fields: str, greedy: bool = False) -> list[tuple[dict[str, str], Path]]:
+    """The files that match `pattern`, with the text that stood for each `{field}`. `*` matches anything.
+
+    A field takes as little text as it can or, if `greedy`, as much.
+    """
     pieces = re.split("(" + "|".join([r"\*", *(rf"\{{{name}\}}" for name in fields)]) + ")", str(Path(pattern)))
     wildcard = expression = ""
     for place, piece in enumerate(pieces):
@@ -57,7 +65,7 @@ def match_pattern(pattern: str, *fields: str) -> list[tuple[dict[str, str], Path
         elif piece == "*":
             expression += "[^/]*"
         else:
-            expression += f"(?P={name})" if f"<{name}>" in expression else f"(?P<{name}>[^/]+?)"
+            expression += f"(?P={name})" if f"<{name}>" in expression else f"(?P<{name}>[^/]+{'' if greedy else '?'})"
     paths = sorted(glob.glob(wildcard), key=natural_order)  # noqa: PTH207 (the pattern may be absolute)
     return [(found.groupdict(), Path(path)) for path in paths if (found := re.fullmatch(expression, path))]
 
@@ -72,6 +80,11 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def target_of(out: Path) -> Path:
+    """What is written for `out`: where it points, if it is a link."""
+    return Path(os.path.realpath(out))
 
 
 @contextmanager
@@ -97,6 +110,6 @@ def publish(draft: Path, out: Path) -> None:
 @contextmanager
 def atomic_output(out: Path) -> Iterator[Path]:
     """A path to write to, which becomes `out` only if the block succeeds."""
-    with draft_of(out) as draft:
+    with draft_of(target_of(out)) as draft:
         yield draft
-        publish(draft, out)
+        publish(draft, target_of(out))

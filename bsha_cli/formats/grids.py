@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError
+from bsha_cli.errors import Advice, InputError, some
 
 # Affines may differ by so many voxels anywhere in the image, as rounding makes them.
 _ROUNDING = 0.02
@@ -17,8 +17,9 @@ _ROUNDING = 0.02
 
 def _other_kind(ours: "Grid", theirs: "Grid", source: object) -> InputError:
     return InputError(
-        f"{source} is {theirs}, but the atlas is {ours}. All images must share one grid; "
-        "`bsha atlas --like IMAGE` puts the atlas on theirs."
+        f"{source} is {theirs}, but the atlas is {ours}. All images must share one grid, and "
+        "`bsha atlas` must be given one of them to take it from.",
+        Advice("phenotypes", "That is `bsha atlas --like IMAGE`."),
     )
 
 
@@ -90,6 +91,8 @@ class SurfaceGrid:
         return sum(self.sizes)
 
     def locate(self, places: Array, other: "Grid", source: object) -> Array:
+        if isinstance(other, VolumeGrid) and other.shape[1] == 1 and [other.size] == self.sizes:
+            return places  # FreeSurfer saves surfaces in the formats of volumes too
         if not isinstance(other, SurfaceGrid) or other.sizes != self.sizes:
             raise _other_kind(self, other, source)
         if any(a and b and a != b for a, b in zip(self.sides, other.sides, strict=True)):
@@ -145,16 +148,24 @@ class CiftiGrid:
 
 @dataclass(frozen=True)
 class TraitGrid:
-    """The columns of a table."""
+    """The columns of a table, or the parcels of a CIFTI file."""
 
     names: list[str]
+
+    def __str__(self) -> str:
+        return f"a table of {self.size:,} traits"
 
     @property
     def size(self) -> int:
         return len(self.names)
 
     def locate(self, places: Array, other: "Grid", source: object) -> Array:
-        raise InputError(f"{source} is an image, but this study's traits come from a table.")
+        if not isinstance(other, TraitGrid):
+            raise InputError(f"{source} is an image, but this study has a table of traits.")
+        place = {name: number for number, name in enumerate(other.names)}
+        if lacking := [name for name in self.names if name not in place]:
+            raise InputError(f"{source} lacks the parcels {some(lacking)}. All must have the same parcellation.")
+        return np.array([place[name] for name in self.names])[places]
 
 
 Grid = VolumeGrid | SurfaceGrid | CiftiGrid | TraitGrid

@@ -14,7 +14,7 @@ from bsha_cli.formats.files import atomic_output, open_bytes, require_file, with
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_ids
 
-_LAYOUTS = (".grm.bin", ".grm.gz", ".grm.sp", ".grm", ".rel.bin", ".rel.gz", ".rel")
+_LAYOUTS = (".grm.bin", ".grm.gz", ".grm.zst", ".grm.sp", ".grm", ".rel.bin", ".rel.gz", ".rel.zst", ".rel")
 _COMPANIONS = (".grm.N.bin", ".grm.id", ".rel.id")
 GCTA_SUFFIXES = (".grm.bin", *_COMPANIONS[:2])
 

@@ -6,7 +6,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,9 @@ from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError
+from bsha_cli.errors import Advice, InputError
 from bsha_cli.formats.files import open_bytes, require_file
-from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid
+from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid
 from bsha_cli.limits import MAX_IMAGE_VOXELS, MAX_PEOPLE, require_at_most
 
 _UNREADABLE = (
@@ -30,6 +30,8 @@ _UNREADABLE = (
 )
 _MOST_DEFLATE_SHRINKS = 1032
 _CIFTI_EXTENSION = 32
+_CURV_MAGIC = b"\xff\xff\xff"
+_FEWEST_IN_FOLD = 5000  # FreeSurfer folds a surface whose vertices would overflow NIfTI's 32,767
 _SIDES = {"L": r"lh|L|[lL]eft|hemi-L", "R": r"rh|R|[rR]ight|hemi-R"}
 
 
@@ -52,7 +54,9 @@ class Image:
 
     def require_single(self) -> None:
         if self.count != 1:
-            raise InputError(f"{self.source} holds {self.count} images where one is needed. Is it a --stack?")
+            raise InputError(
+                f"{self.source} holds {self.count} images where one is needed.", Advice("--stack", "Is it a --stack?")
+            )
 
 
 @contextmanager
@@ -74,15 +78,29 @@ def side_of(path: Path, structure: str = "") -> str:
     return sides[0] if len(sides) == 1 else ""
 
 
+def is_gifti(path: Path) -> bool:
+    return path.name.endswith((".gii", ".gii.gz"))
+
+
+def load_gifti(path: Path) -> Any:
+    if path.suffix == ".gii":
+        return nib.load(path)
+    with open_bytes(path) as stream:
+        return nib.GiftiImage.from_bytes(stream.read())
+
+
 def open_image(path: Path) -> Image:
     """Read a file's header. Only GIFTI's and FreeSurfer's label files, which have none, are read whole."""
     with readable(path):
         if path.suffix == ".annot":
             return _open_annotation(path)
-        if path.suffix == ".gii":
+        if is_gifti(path):
             return _open_gifti(path)
         if path.suffix == ".nii" and (cifti := _open_cifti(path)):
             return cifti
+        with path.open("rb") as file:
+            if file.read(3) == _CURV_MAGIC:
+                return _open_curv(path)
         return _open_volume(path)
 
 
@@ -94,10 +112,30 @@ def open_hemispheres(paths: Sequence[Path]) -> Image:
 def in_order(images: list[Image]) -> list[Image]:
     """One image, or two hemispheres with the left first."""
     source = " and ".join(image.source for image in images)
+    images = images if len(images) == 1 else [_as_surface(image) for image in images]
     sides = [image.grid.sides[0] for image in images if isinstance(image.grid, SurfaceGrid)]
     if len(images) > 1 and (len(sides) != len(images) or images[0].count != images[1].count):
         raise InputError(f"{source} are not the two hemispheres of one surface. Give one file for a volume.")
     return images if len(images) == 1 else [images[i] for i in left_first(sides, source)]
+
+
+def _as_surface(image: Image) -> Image:
+    """One of two files, where it holds a hemisphere in a format that could hold more."""
+    grid = image.grid
+    if isinstance(grid, VolumeGrid) and grid.shape[1] == 1:
+        return replace(image, grid=SurfaceGrid([grid.size], [side_of(Path(image.source))], "mgh"))
+    if not (isinstance(grid, CiftiGrid) and len(grid.structures) == 1 and grid.mesh_sizes[0]):
+        return image
+    vertex, size = grid.vertex, grid.mesh_sizes[0]
+
+    def frames(places: Array) -> Iterator[Array]:
+        for values in image.frames(np.arange(len(vertex))):
+            whole = np.full(size, np.nan, np.result_type(values, np.float32))
+            whole[vertex] = values
+            yield whole[places]
+
+    side = side_of(Path(image.source), grid.structures[0].title())
+    return replace(image, grid=SurfaceGrid([size], [side], "gifti"), frames=frames)
 
 
 def joined(images: list[Image]) -> Image:
@@ -130,18 +168,41 @@ def _open_annotation(path: Path) -> Image:
     vertices = int(np.fromfile(path, ">i4", 1).sum())
     require_at_most(vertices, path.stat().st_size // 8, "vertices", path)
     with warnings.catch_warnings(action="ignore"):
-        labels, _, names = nib.freesurfer.read_annot(path)
-    named = {code: name.decode() for code, name in enumerate(names)}
+        colours, table, names = nib.freesurfer.read_annot(path, orig_ids=True)
+    # nibabel lists only the names that are there, beside a table that keeps its gaps as rows of zeros.
+    entries = np.arange(len(table)) if len(table) == len(names) else np.flatnonzero(table[:, :4].any(axis=1))
+    if len(entries) == len(names) - 1 and 0 not in entries:
+        entries = np.append(0, entries)  # a black entry for the unknown
+    if len(entries) != len(names):
+        raise ValueError("its colour table has both gaps and black entries")
+    # As in FreeSurfer, a vertex belongs to the first entry of its colour, and to none if there is none.
+    entry_of = {int(table[entry, 4]): int(entry) for entry in entries[::-1]} | {0: -1}
+    labels = np.array([entry_of.get(colour, -1) for colour in colours.tolist()])
+    named = {int(entry): name.decode() for entry, name in zip(entries, names, strict=True)}
     return _held(path, SurfaceGrid([len(labels)], [side_of(path)], "mgh"), labels[None], named)
 
 
+def _open_curv(path: Path) -> Image:
+    """Such as lh.thickness."""
+    vertices = int(np.fromfile(path, ">i4", 1, offset=3).sum())
+    stored = _Stored(path, 15, np.dtype(">f4"), 1, 0)
+    stored.check_size(vertices, 1)
+    grid = SurfaceGrid([vertices], [side_of(path)], "mgh")
+    return Image(str(path), grid, 1, lambda places: iter([nib.freesurfer.read_morph_data(path)[places]]))
+
+
 def _open_gifti(path: Path) -> Image:
-    file = nib.load(path)
-    arrays = [array.data for array in file.darrays]
-    if not arrays or any(array.intent == nib.nifti1.intent_codes["pointset"] for array in file.darrays):
-        raise InputError(f"{path} holds no values. If it is a surface's mesh, give it with --mesh.")
-    values = np.vstack([array.reshape(len(array), -1).T for array in arrays])
-    grid = SurfaceGrid([values.shape[1]], [side_of(path, file.meta.get("AnatomicalStructurePrimary", ""))], "gifti")
+    file, mesh = load_gifti(path), [nib.nifti1.intent_codes[name] for name in ("pointset", "triangle")]
+    arrays = [array.data for array in file.darrays if array.intent not in mesh]
+    if not arrays:
+        raise InputError(
+            f"{path} holds no values.", Advice("--mesh", "If it is a surface's mesh, give it with --mesh.")
+        )
+    values = np.vstack(
+        [array.reshape(1, -1) if len(array) == 1 else array.reshape(len(array), -1).T for array in arrays]
+    )
+    structures = (each.meta.get("AnatomicalStructurePrimary") for each in (file, *file.darrays))
+    grid = SurfaceGrid([values.shape[1]], [side_of(path, next(filter(None, structures), ""))], "gifti")
     return _held(path, grid, values, {label.key: getattr(label, "label", "") or "" for label in file.labeltable.labels})
 
 
@@ -156,10 +217,14 @@ def _open_cifti(path: Path) -> Image | None:
         if code != _CIFTI_EXTENSION or not 3000 <= header["intent_code"] < 3100:
             return None
         xml = file.read(max(size - 8, 0)).rstrip(b"\0")
-    maps = re.findall(rb"<MatrixIndicesMap\b.*?</MatrixIndicesMap>", xml, re.DOTALL)
+    maps = re.findall(rb"<MatrixIndicesMap\b(?:[^>]*/>|.*?</MatrixIndicesMap>)", xml, re.DOTALL)
     models = [each for each in maps if b"CIFTI_INDEX_TYPE_BRAIN_MODELS" in each[:400]]
+    if not models and b"CIFTI_INDEX_TYPE_PARCELS" in xml:
+        return _open_parcels(path)
     if len(models) != 1 or not re.search(rb'AppliesToMatrixDimension="1"', models[0]):
-        raise InputError(f"{path} is not a dense CIFTI file. bsha reads .dscalar.nii and .dlabel.nii.")
+        raise InputError(
+            f"{path} is not a CIFTI file that bsha reads: .dscalar, .dtseries, .dlabel, .pscalar or .pconn."
+        )
     grid, count = _cifti_grid(models[0]), int(header["dim"][5])
     names = {}
     if b"CIFTI_INDEX_TYPE_LABELS" in xml:
@@ -176,6 +241,22 @@ def _open_cifti(path: Path) -> Image | None:
 
     titles = tuple(title.decode().strip() for title in re.findall(rb"<MapName>([^<]*)", xml))
     return Image(str(path), grid, count, frames, names, titles)
+
+
+def _open_parcels(path: Path) -> Image:
+    """A trait for each parcel or, of a .pconn.nii, for each pair of them."""
+    file = nib.load(path)
+    rows, columns = (file.header.get_axis(axis) for axis in (0, 1))
+    if not isinstance(columns, nib.cifti2.ParcelsAxis) or len(set(names := columns.name.tolist())) < len(names):
+        raise ValueError("its columns are not parcels with a name each")
+    values = np.asarray(file.dataobj)
+    if not isinstance(rows, nib.cifti2.ParcelsAxis):
+        return replace(_held(path, TraitGrid(names), values, {}), titles=tuple(getattr(rows, "name", ())))
+    first, second = np.triu_indices(len(names), 1)
+    if rows.name.tolist() != names or not np.allclose(values, values.T, 1e-3, 1e-5, equal_nan=True):
+        raise InputError(f"{path} is not symmetric, so its pairs of parcels have no one value.")
+    pairs = [" ~ ".join(sorted([names[a], names[b]])) for a, b in zip(first, second, strict=True)]
+    return _held(path, TraitGrid(pairs), values[first, second][None], {})
 
 
 @lru_cache(maxsize=4)
@@ -240,7 +321,8 @@ def _open_volume(path: Path) -> Image:
     if count != max([*shape[3:], 1]):
         raise InputError(f"{path} has the shape {file.shape}: more than one value for each voxel and person.")
     grid: Grid
-    if isinstance(file, nib.MGHImage) and size == max(shape[:3]):
+    folded = shape[1] == 1 and (bool(side_of(path)) or (shape[0] >= _FEWEST_IN_FOLD and shape[2] > 1))
+    if folded or (isinstance(file, nib.MGHImage) and size == max(shape[:3])):
         grid = SurfaceGrid([size], [side_of(path)], "mgh")
     else:
         grid = VolumeGrid(np.array(shape[:3]), np.array(file.affine, float), _checked_space(file, path))

@@ -1,41 +1,90 @@
 """`--keep` and `--remove`: lists that choose people."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import some
-from bsha_cli.formats.cells import is_blank
+from bsha_cli.errors import InputError, some
+from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.files import PathLike
+from bsha_cli.formats.layouts import Layout
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import has_column, read_ids
+from bsha_cli.formats.tables import ids_of
 from bsha_cli.progress import log
+
+_FAM_WIDTH = 6
 
 
 def listed(
     people: People,
     keep: PathLike | None,
     remove: PathLike | None,
-    id_column: str | None,
+    id_columns: Sequence[str],
     caution: Callable[[str], None],
 ) -> list[tuple[Array, str]]:
     """For each list that is given, the mask of the `people` whom it allows, and why the others are lost."""
     allowed = []
     if keep:
-        allowed.append((_read(keep, id_column).match(people) >= 0, "they are not in --keep"))
-    if remove and not is_blank(Path(remove)):
-        unwanted = _read(remove, id_column)
+        if not len(wanted := _read(Path(keep), id_columns, people)):
+            raise InputError(f"{keep} lists nobody, so --keep would leave nobody.")
+        rows = wanted.match(people)
+        _name_absent(np.delete(wanted.iid, rows[rows >= 0]), wanted, people)
+        allowed.append((rows >= 0, "they are not in --keep"))
+    if remove and len(unwanted := _read(Path(remove), id_columns, people)):
         found = people.find(unwanted)
         people.refuse_lost_zeros(unwanted, found, tolerated=0)
-        if len(absent := unwanted.iid[found < 0]):
-            log.info(f"{len(absent):,} of the {len(found):,} in {remove} are not in {people.source}: {some(absent)}.")
-        if len(absent) == len(found):
+        _name_absent(unwanted.iid[found < 0], unwanted, people)
+        if np.all(found < 0):
             caution("Nobody in --remove is in the study, so nobody was removed.")
         allowed.append((~np.isin(np.arange(len(people)), found), "they are in --remove"))
     return allowed
 
 
-def _read(path: PathLike, id_column: str | None) -> People:
-    return read_ids(Path(path), id_column if has_column(Path(path), id_column) else None, repeats=True)
+def _name_absent(absent: Array, asked: People, people: People) -> None:
+    if len(absent):
+        log.info(
+            f"{len(absent):,} of the {len(asked):,} in {asked.source} are not in {people.source}: {some(absent, 20)}."
+        )
+
+
+def _read(path: Path, id_columns: Sequence[str], study: People) -> People:
+    """A table, PLINK's FID and IID, or IDs as typed. Which of the last two it is, the `study`'s own IDs tell."""
+    cells = read_cells(path, comments=True, may_be_empty=True)
+    if (layout := Layout.find(cells, id_columns)) and len(cells.head) > layout.start:
+        return ids_of(cells, id_columns, repeats=True)
+    names = set(study.iid.tolist())
+    rows = [
+        [word for cell in row for word in ([cell] if cell in names else re.split(r"[\s,;]+", cell)) if word]
+        for row in ([] if layout else cells.rows)
+        if not row[0].startswith("#")
+    ]
+    known = set(study.pairs) if any(study.fid) else set()
+    if rows and all(len(row) > 1 for row in rows):
+        first, second = (_share_known([row[place] for row in rows], study) for place in (0, 1))
+        paired = np.mean([row[0] in (row[1], "0") or (row[0], row[1]) in known for row in rows])
+        as_plink = len(rows) > 1 and len(set(map(len, rows))) == 1 and second > 0.5 > first
+        if paired >= 0.5 or as_plink or (second > first == 0 and _are_plinks(rows)):
+            fid, iid = zip(*dict.fromkeys((row[0], row[1]) for row in rows), strict=True)
+            return People.of(iid, fid, path)
+        if len(rows) > 1 and min(first, second) > 0.5 and all(len(row) in (2, _FAM_WIDTH) for row in rows):
+            raise InputError(
+                f"{path} has two IDs on a line, as in {' '.join(rows[0][:2])!r}, and both are people of the study. "
+                "If they are a family and a person, head the columns FID and IID. Otherwise put one ID on a line."
+            )
+        if len(rows) > 1 and not second:
+            rows = [row[:1] for row in rows]  # each with a note beside it
+    return People.of(list(dict.fromkeys(word for row in rows for word in row)), None, path)
+
+
+def _share_known(names: list[str], study: People) -> float:
+    distinct = list(dict.fromkeys(names))
+    everybody = People(np.unique(study.iid), np.full(len(set(study.iid)), ""), study.source)
+    return float(np.mean(everybody.find(People.of(distinct, None, ""), quietly=True) >= 0))
+
+
+def _are_plinks(rows: list[list[str]]) -> bool:
+    """FID and IID, or a .fam with its code for sex."""
+    return all(len(row) == 2 or (len(row) == _FAM_WIDTH and row[4] in ("0", "1", "2")) for row in rows)

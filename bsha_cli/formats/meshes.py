@@ -10,7 +10,7 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid
-from bsha_cli.formats.images import left_first, readable, side_of
+from bsha_cli.formats.images import is_gifti, left_first, load_gifti, readable, side_of
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ def read_meshes(paths: Sequence[Path]) -> list[Mesh]:
 def _read_mesh(path: Path) -> Mesh:
     structure = ""
     with readable(path):
-        if path.suffix == ".gii":
-            file = nib.load(path)
+        if is_gifti(path):
+            file = load_gifti(path)
             points, triangles = (file.get_arrays_from_intent(intent) for intent in ("pointset", "triangle"))
             if not (points and triangles):
                 raise InputError(f"{path} has no mesh in it. --mesh takes a .surf.gii or a FreeSurfer surface.")

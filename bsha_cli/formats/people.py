@@ -1,5 +1,6 @@
 """People's IDs, and matching them between files. Never by position."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -8,11 +9,23 @@ from typing import Any, Self
 import numpy as np
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.errors import Advice, InputError, some
 from bsha_cli.limits import MAX_PEOPLE, require_at_most
 from bsha_cli.progress import log
 
 _BIDS = "sub-"
+
+
+def _as_label(name: str) -> str:
+    """BIDS allows only letters and digits, so 002_S_0295 becomes sub-002S0295."""
+    return re.sub(r"[\W_]", "", name.removeprefix(_BIDS))
+
+
+_SPELLINGS = (
+    (lambda name: name.removeprefix(_BIDS), "the 'sub-' of BIDS"),
+    (_as_label, "the 'sub-' of BIDS, or punctuation"),
+    (lambda name: _as_label(name).removeprefix("NDARINV"), "'sub-', 'NDAR_INV' or punctuation"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,15 +37,15 @@ class People:
     source: str
 
     @classmethod
-    def of(
-        cls, iid: Sequence[str] | Array, fid: Sequence[str] | Array | None, source: object, has_where: bool = False
-    ) -> Self:
-        """People who must each be listed once. `has_where` says that --where can choose the source's rows."""
+    def of(cls, iid: Sequence[str] | Array, fid: Sequence[str] | Array | None, source: object) -> Self:
+        """People who must each be listed once."""
         require_at_most(len(iid), MAX_PEOPLE, "people", source)
         people = cls(np.array(iid, str), np.array([""] * len(iid) if fid is None else fid, str), str(source))
         if repeated := [key[1] for key, count in Counter(people.pairs).items() if count > 1]:
-            remedy = "Choose one visit with --where COLUMN=VALUE" if has_where else "Keep one visit of each person"
-            raise InputError(f"{source} lists {some(repeated)} more than once. {remedy}.")
+            raise InputError(
+                f"{source} lists {some(repeated)} more than once. Keep one row for each person.",
+                Advice("--where", "--where COLUMN=VALUE chooses one visit."),
+            )
         return people
 
     @classmethod
@@ -56,14 +69,16 @@ class People:
         """An order that does not depend on any file's."""
         return np.lexsort((self.fid, self.iid))
 
-    def find(self, wanted: "People") -> Array:
+    def find(self, wanted: "People", quietly: bool = False) -> Array:
         """The row here of each of the `wanted`, or -1. Family IDs count only where IIDs repeat."""
         ours, theirs = self.iid.tolist(), wanted.iid.tolist()
-        bare = [[name.removeprefix(_BIDS) for name in names] for names in (ours, theirs)]
-        distinct = [len(set(names)) for names in (ours, theirs)]
-        if [len(set(names)) for names in bare] == distinct and _shared(*bare) > _shared(ours, theirs):
-            log.info(f"Matching {self.source} with {wanted.source} without the {_BIDS!r} of BIDS.")
-            ours, theirs = bare
+        distinct, how = [len(set(names)) for names in (ours, theirs)], ""
+        for respell, meaning in _SPELLINGS if any(name.startswith((_BIDS, "NDAR")) for name in ours + theirs) else ():
+            bare = [list(map(respell, names)) for names in (ours, theirs)]
+            if [len(set(names)) for names in bare] == distinct and _shared(*bare) > _shared(ours, theirs):
+                (ours, theirs), how = bare, meaning
+        if how and not quietly:
+            log.info(f"Matching {self.source} with {wanted.source} without {how}.")
         repeated = {name for names in (ours, theirs) for name, count in Counter(names).items() if count > 1}
         if ambiguous := sorted(repeated.intersection(ours, theirs)):
             for side in (self, wanted):
@@ -85,8 +100,9 @@ class People:
         if not np.any(rows >= 0):
             raise InputError(
                 f"{self.source} has no ID in common with {wanted.source}: it has {some(self.iid, 3)}, against "
-                f"{some(wanted.iid, 3)}. Check the ID column (--id-column names it), and that a spreadsheet "
-                "has not dropped leading zeros."
+                f"{some(wanted.iid, 3)}. Check that these are the IDs, and that a spreadsheet has not dropped "
+                "leading zeros.",
+                Advice("--id-column", "--id-column names a table's column of IDs."),
             )
         self.refuse_lost_zeros(wanted, rows, tolerated=max(2, int(np.sum(rows < 0)) // 2))
         return rows

@@ -1,5 +1,7 @@
 """PLINK filesets (.bed and .pgen), read in blocks."""
 
+import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,12 +15,16 @@ import pgenlib
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.errors import InputError
-from bsha_cli.formats.cells import read_text
-from bsha_cli.formats.files import match_pattern, require_file, with_suffix
+from bsha_cli.formats.cells import Text
+from bsha_cli.formats.files import match_pattern, open_bytes, require_file, with_suffix
 from bsha_cli.formats.people import People
 
 MISSING_CALL = -9
-_SUFFIXES = {"bed": (".bed", ".bim", ".fam"), "pgen": (".pgen", ".pvar", ".psam")}
+# plink2 can compress the variants, and its --make-bpgen puts a .pgen beside a .bim and a .fam.
+_SUFFIXES = {
+    "bed": ((".bed",), (".bim", ".bim.zst"), (".fam",)),
+    "pgen": ((".pgen",), (".pvar", ".pvar.zst", ".bim", ".bim.zst"), (".psam", ".fam")),
+}
 _AUTOSOMES = [f"{prefix}{number}" for prefix in ("", "chr", "0") for number in range(1, 23)]
 
 # Variant numbers to (variants, people) int8 allele counts.
@@ -42,13 +48,16 @@ class Fileset:
     @property
     def files(self) -> list[Path]:
         """The genotypes, the variants and the people."""
-        return [with_suffix(self.prefix, suffix) for suffix in _SUFFIXES[self.format]]
+        choices = ([with_suffix(self.prefix, suffix) for suffix in each] for each in _SUFFIXES[self.format])
+        return [next(filter(Path.exists, paths), paths[0]) for paths in choices]
 
     @cached_property
     def people(self) -> People:
         path = self.files[2]
-        rows = [line.split() for line in read_text(path).splitlines() if line.strip() and line[:2] != "##"]
-        header = rows.pop(0) if rows and rows[0][0] in ("#FID", "#IID") else ["#FID", "IID", "", "", ""]
+        rows = [line.split() for line in Text.open(path).lines() if line.strip()]
+        header = ["#FID", "IID", "", "", ""]
+        while rows and rows[0][0].startswith("#"):  # comments, and last the header if there is one
+            header = row if (row := rows.pop(0))[0] in ("#FID", "#IID") else header
         if not rows or min(map(len, rows)) < len(header):
             raise InputError(f"{path} is empty, truncated or not PLINK's list of people.")
         if header[0] == "#IID":
@@ -57,10 +66,6 @@ class Fileset:
 
     @cached_property
     def variants(self) -> Variants:
-        if not self.files[1].exists() and (packed := with_suffix(self.files[1], ".zst")).exists():
-            raise InputError(
-                f"{packed} is compressed. Unpack it with: plink2 --zst-decompress {packed} {self.files[1]}"
-            )
         return _read_variants(require_file(self.files[1]))
 
     def check(self) -> None:
@@ -105,26 +110,30 @@ class Fileset:
 def _read_variants(path: Path) -> Variants:
     """NumPy's parser is as quick as pandas', and spares a third of a second of importing."""
     skipped, header = 0, ["#CHROM", "ID", "CM", "POS", "ALT", "REF"]
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         while (line := file.readline()).startswith(b"#"):
-            skipped, header = skipped + 1, line.decode("latin-1").split()
-    if not skipped and len(line.split()) == 5:
+            skipped, header = skipped + 1, line.decode("latin-1").split() if line.startswith(b"#CHROM") else header
+    headed = path.name.endswith((".pvar", ".pvar.zst")) and bool(skipped)
+    if "CM" in header and not headed and len(line.split()) == 5:
         header.remove("CM")
     try:
         if not line.strip():
             raise ValueError("it lists no variants")
         columns = [0, header.index("POS"), header.index("ALT"), header.index("REF")]
-        fields = [("chromosome", "S8"), ("position", "i8"), ("alt", "S64" if skipped else "S1"), ("ref", "S1")]
-        table = np.loadtxt(path, fields, comments=None, skiprows=skipped, usecols=columns, ndmin=1, encoding="latin-1")
+        fields = [("chromosome", "S8"), ("position", "f8"), ("alt", "S64" if headed else "S1"), ("ref", "S1")]
+        with open_bytes(path) as file:  # R writes a position of 100000 as 1e+05
+            source = io.TextIOWrapper(file, "latin-1") if path.suffix == ".zst" else path
+            table = np.loadtxt(
+                source, fields, comments=None, skiprows=skipped, usecols=columns, ndmin=1, encoding="latin-1"
+            )
     except ValueError as error:
         raise InputError(f"{path} is truncated or not PLINK's list of variants ({error}).") from None
     codes, which = np.unique(table["chromosome"].copy().view(np.uint64), return_inverse=True)
     names = [code.decode("latin-1").lower() for code in codes.view("S8")]
     chromosome = np.array([_AUTOSOMES.index(name) % 22 + 1 if name in _AUTOSOMES else 0 for name in names])[which]
-    alleles = 2 + np.char.count(table["alt"], b",") if skipped else np.full(len(table), 2)
-    return Variants(
-        (chromosome > 0) & (table["position"] >= 0), alleles.astype(np.uint8), chromosome << 40 | table["position"]
-    )
+    alleles = 2 + np.char.count(table["alt"], b",") if headed else np.full(len(table), 2)
+    position = table["position"].astype(np.int64)
+    return Variants((chromosome > 0) & (position >= 0), alleles.astype(np.uint8), chromosome << 40 | position)
 
 
 def _pandas_plink_reader(fileset: Fileset, variants: int, folder: Path) -> ReadBlock:
@@ -147,13 +156,14 @@ def find_filesets(prefixes: Sequence[Path], format: str) -> list[Fileset]:
     """Each prefix names a fileset or, with `{chr}` or `*` in it, one for each chromosome."""
     found = []
     for given in prefixes:
-        prefix = given.with_suffix("") if given.suffix in _SUFFIXES[format] else given
+        prefix = Path(re.sub(r"\.(bed|pgen|fam|psam|(bim|pvar)(\.zst)?)$", "", str(given)))
         if "{chr}" in str(prefix) or "*" in str(prefix):
             if not (matches := match_pattern(f"{prefix}.{format}", "chr")):
                 raise InputError(f"No file matches {prefix}.{format}.")
             found += [Fileset(path.with_suffix(""), format) for _, path in matches]
         else:
-            found.append(Fileset(prefix, format))
+            only_pgen = with_suffix(prefix, ".pgen").exists() and not with_suffix(prefix, ".bed").exists()
+            found.append(Fileset(prefix, "pgen" if only_pgen else format))
     return found
 
 

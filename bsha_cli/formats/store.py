@@ -98,6 +98,16 @@ def create(out: Path, kind: str) -> Iterator[h5py.File]:
         file.attrs.update(kind=kind, format_version=FORMAT_VERSION)
 
 
+def _open(path: Path) -> h5py.File:
+    """Without a lock, which some cluster file systems lack; unless this process has it open with one already."""
+    try:
+        return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+    except OSError as error:
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
+
+
 @contextmanager
 def _undamaged(path: Path) -> Iterator[None]:
     try:
@@ -147,7 +157,7 @@ class Stored:
         if not h5py.is_hdf5(require_file(path)):
             raise InputError(f"{path} is not a bsha file. Give the .h5 file that {wanted} writes.")
         with _undamaged(path):
-            self.file = h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+            self.file = _open(path)
             attributes = dict(self.file.attrs)
         self.kind: str = str(attributes.get("kind"))
         if "format_version" not in attributes:
@@ -184,6 +194,6 @@ class Stored:
 
 def kind_of(path: Path) -> str | None:
     """The kind of a bsha file, or None for anything else."""
-    with suppress(OSError, KeyError), h5py.File(path, "r", locking=False) as file:
+    with suppress(OSError, KeyError), _open(path) as file:
         return str(file.attrs["kind"]) if "format_version" in file.attrs else None
     return None

@@ -73,7 +73,7 @@ class Section:
         names = [field.name for field in fields(command.settings)]
         complaints = unknown_keys(table, [*inputs, *names], where)
         paths = {}
-        for key in inputs.keys() & table.keys():
+        for key in sorted(inputs.keys() & table.keys()):
             given = table[key] if isinstance(table[key], list) else [table[key]]
             if all(isinstance(each, str) for each in given) and (len(given) == 1 or inputs[key].multiple):
                 resolved = [_resolve(each, inputs[key], path) for each in given]
@@ -95,7 +95,13 @@ class Section:
             name: value for name, value in values.items() if name in _MAY_VARY and isinstance(value, list) and value
         }
         combinations = (dict(zip(listed, each, strict=True)) for each in product(*listed.values()))
-        return list(dict.fromkeys(self.command.settings(**(values | each)) for each in combinations))
+        return list(dict.fromkeys(self._variant(values | each, listed.get("method", ())) for each in combinations))
+
+    def _variant(self, values: dict[str, Any], methods: Iterable[str]) -> Settings:
+        """Without the settings that are meant for another of the listed `methods`."""
+        others = set(map(str, methods)) - {str(values.get("method"))}
+        only_for = self.command.settings.ONLY_FOR
+        return self.command.settings(**{name: v for name, v in values.items() if only_for.get(name) not in others})
 
 
 def _resolve(text: str, each: Input, config: Path) -> Path:

@@ -35,7 +35,7 @@ class Plan:
             self._add("simulate", "study")
         relations = self._add_relations()
         inputs: dict[str, Any] = {}
-        if "table" not in table_of(self.config, "phenotypes", self.path):
+        if "atlas" in self.config:
             inputs["atlas"] = self._add("atlas")[0]
         (phenotypes,) = self._add("phenotypes", **inputs)
         (projected,) = self._add("project", relations=relations, phenotypes=phenotypes)
@@ -76,7 +76,10 @@ class Plan:
         self.problems += [UsageError(text) for text in complaints if text not in map(str, self.problems)]
         outs = [self.folder / (out or f"{KINDS[name]}{_label(name, each, variants)}.h5") for each in variants]
         paths = section.paths | wired
-        self.tasks += [Task(name, path, each, paths, self.runtime) for path, each in zip(outs, variants, strict=True)]
+        self.tasks += [
+            Task(name, path, each, paths, self.runtime).on_its_device()
+            for path, each in zip(outs, variants, strict=True)
+        ]
         return outs
 
     def _variants(self, section: Section, complaints: list[str]) -> list[Settings]:

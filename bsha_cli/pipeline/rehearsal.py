@@ -1,7 +1,7 @@
 """`bsha run --dry-run`: every check that needs no long work, and what each step will need."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,29 +10,29 @@ from bsha_cli import limits
 from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import BshaError, InputError, some
 from bsha_cli.formats import store
-from bsha_cli.formats.covariates import read_covariates
-from bsha_cli.formats.families import read_families
+from bsha_cli.formats.cells import read_cells
+from bsha_cli.formats.covariates import columns_asked_for, read_covariates
+from bsha_cli.formats.families import COLUMNS, read_families
 from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.grm import OutsideGrm, binary_layout
 from bsha_cli.formats.images import open_image
 from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
-from bsha_cli.formats.tables import read_table, read_tables
+from bsha_cli.formats.tables import IDS_ALONE, read_tables, table_of
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.slurm import read_resources
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
 from bsha_cli.stats.twins.pedigree import Pedigree
-from bsha_cli.steps import estimate, phenotypes, project
+from bsha_cli.steps import estimate, permute, phenotypes, project, sample
 from bsha_cli.steps.atlas import build_space
 from bsha_cli.steps.cohort import Cohort
 from bsha_cli.steps.families import describe
 from bsha_cli.steps.genotypes import find_genotyped
-from bsha_cli.steps.job import Job
+from bsha_cli.steps.job import Job, advised
 from bsha_cli.steps.needs import Sizes, needs
-from bsha_cli.steps.permute import voxels_within
 from bsha_cli.steps.provenance import as_paths
 
 _MOST_BAD_IMAGES = 10
@@ -53,6 +53,7 @@ def rehearse(plan: Plan, executor: str) -> None:
         if (check := getattr(rehearsal, task.command, None)) and all(
             each.name in task.paths for each in COMMANDS[task.command].inputs if each.required
         ):
+            rehearsal.task = task
             with rehearsal.noting_faults():
                 check(
                     task.settings,
@@ -79,11 +80,13 @@ class _Rehearsal:
     space: Space | None = None
     cohort: Cohort | None = None
     sizes: Sizes = field(default_factory=Sizes)
+    task: Task | None = None  # the one being checked
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
         try:
-            yield
+            with advised(task.command, task.settings, task.paths) if (task := self.task) else nullcontext():
+                yield
         except BshaError as error:
             if str(error) not in map(str, self.problems):
                 self.problems.append(error)
@@ -103,7 +106,7 @@ class _Rehearsal:
             log.info(f"The GRM has {len(self.related):,} people.")
 
     def families(self, settings: Any, paths: dict[str, list[Path]]) -> None:
-        found = read_families(*read_tables(paths["table"], settings.id_column, settings.where))
+        found = read_families(*read_tables(paths["table"], settings.id_column, settings.where, COLUMNS))
         known = found.usable(_lose)
         self.related, self.pedigree = found.people[known], Pedigree(**found.pedigree)[known]
 
@@ -112,9 +115,9 @@ class _Rehearsal:
         log.info(f"The atlas has {len(self.space):,} {self.space.unit} in {len(self.space.region_names):,} regions.")
 
     def phenotypes(self, settings: Any, paths: dict[str, list[Path]]) -> None:
-        phenotypes.check_choice(settings, bool(paths.pop("atlas")), dict(paths))
+        phenotypes.check_choice(settings, (has_atlas := bool(paths.pop("atlas"))), dict(paths))
         if paths["table"]:
-            self.measured, names, _ = phenotypes.read_traits(paths["table"][0], settings, _lose)
+            self.measured, names, _ = phenotypes.read_traits(paths["table"][0], settings, _lose, lambda _: None)
             self.space = Space.of_traits(names)
             return
         images = phenotypes.find_images(settings, paths)
@@ -122,8 +125,8 @@ class _Rehearsal:
         log.info(f"There are images of {len(images.people):,} people.")
         with self.noting_faults():
             first = images.first()
-            if self.space:
-                self.space.grid.locate(self.space.places, first.grid, first.source)
+            if self.space or not has_atlas:
+                self.space = phenotypes.on_grid_of(first, self.space)
             for files in images.files:
                 if len(self.problems) < known + _MOST_BAD_IMAGES:
                     with self.noting_faults():
@@ -131,17 +134,19 @@ class _Rehearsal:
 
     def project(self, settings: Any, paths: dict[str, list[Path]]) -> None:
         with self.noting_faults():
-            project.check_settings(settings, self.twins)
+            project.check_settings(settings, self.twins, any(paths[name] for name in ("covariates", "keep", "remove")))
         known = len(self.problems)
-        for path in paths["covariates"] if not settings.id_column else ():
+        for path in paths["covariates"]:
             with self.noting_faults():
-                read_table(path, where=settings.where)
+                table_of(read_cells(path), settings.id_column, settings.where, only=IDS_ALONE)
         with self.noting_faults():
-            tables = read_tables(paths["covariates"], settings.id_column, settings.where)
+            formula = Formula.parse(settings.formula) if settings.formula else None
+            only = columns_asked_for(settings, formula)
+            tables = [table_of(read_cells(p), settings.id_column, settings.where, only) for p in paths["covariates"]]
             for table in tables:
                 with self.noting_faults():
                     table.people.match(self.related or self.measured or table.people)
-            read_covariates(tables, settings, Formula.parse(settings.formula) if settings.formula else None)
+            read_covariates(tables, settings, formula)
         if self.related and self.measured:
             usable = paths["covariates"] if len(self.problems) == known else []
             checked = settings if usable else ProjectSettings()
@@ -159,7 +164,8 @@ class _Rehearsal:
         if self.pedigree and (limitation := self.pedigree.limitation()):
             raise InputError(limitation)
 
-    def sample(self, *_: Any) -> None:
+    def sample(self, settings: Any, _: Any) -> None:
+        sample.check_settings(settings, self.twins)
         self._require_both_kinds()
 
     def estimate(self, settings: Any, _: Any) -> None:
@@ -167,9 +173,10 @@ class _Rehearsal:
         if settings.model == "ace":
             self._require_both_kinds()
 
-    def permute(self, _: Any, paths: dict[str, list[Path]]) -> None:
+    def permute(self, settings: Any, paths: dict[str, list[Path]]) -> None:
+        permute.check_settings(settings, self.twins, self.space)
         if paths["within"] and self.space:
-            voxels_within(self.space, paths["within"])
+            permute.voxels_within(self.space, paths["within"])
         self._require_both_kinds()
 
     def maps(self, _: Any, paths: dict[str, list[Path]]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from bsha_cli.devices import library_for
 from bsha_cli.errors import BshaError, InputError, UsageError
 from bsha_cli.formats.files import PathLike
+from bsha_cli.pipeline.ledger import Ledger
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.progress import log
@@ -30,10 +31,9 @@ def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, run
         from bsha_cli.pipeline.slurm import run_on_slurm
 
         run_on_slurm(plan)
+        _tell_where(plan.folder)
     else:
-        for task in plan.tasks:
-            run_if_stale(task)
-    log.info(f"The maps are in {plan.folder / 'maps'}, and the report is {plan.folder / 'report.html'}.")
+        run_here(plan.tasks, plan.folder, plan.path.name)
     return plan.folder
 
 
@@ -45,9 +45,19 @@ def raise_all(problems: list[BshaError]) -> None:
         raise kind(f"{len(problems)} problems:" + "".join(f"\n  - {problem}" for problem in problems))
 
 
-def run_if_stale(task: Task) -> None:
-    if task.is_current():
-        log.info(f"{task.command}: {task.out} is up to date.")
-    else:
-        log.info(f"{task.command}:")
-        task.run()
+def run_here(tasks: list[Task], folder: Path, owner: str) -> None:
+    """Run those of the `tasks` that are stale. `owner` names the config or Makefile that they come from."""
+    ledger = Ledger(folder, owner)
+    ledger.clear_dropped(tasks)
+    for task in tasks:
+        if task.is_current():
+            log.info(f"{task.command}: {task.out} is up to date.")
+        else:
+            log.info(f"{task.command}:")
+            task.run()
+        ledger.record(task)
+    _tell_where(folder)
+
+
+def _tell_where(folder: Path) -> None:
+    log.info(f"The maps are in {folder / 'maps'}, and the report is {folder / 'report.html'}.")

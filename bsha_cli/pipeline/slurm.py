@@ -2,10 +2,14 @@
 
 import logging
 import math
+import os
 import pickle
+import re
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +18,14 @@ from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import BshaError, InputError, UsageError
 from bsha_cli.options import Settings, option
 from bsha_cli.pipeline.config import table_of, unknown_keys
+from bsha_cli.pipeline.ledger import Ledger
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.progress import log, log_to_stderr
+from bsha_cli.steps.provenance import digest
 
-_GRACE = 20  # seconds for a finished job's result to show on a shared file system
+_GRACE = 300  # seconds for a finished job's result to show; NFS may cache its absence for a minute or more
+_ENDED_BADLY = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "TIMEOUT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,12 +77,13 @@ def run_on_slurm(plan: Plan) -> None:
     """Submit the steps that are stale or follow a stale one, and wait for them."""
     if not shutil.which("sbatch"):
         raise UsageError("--executor slurm needs sbatch, which is not on the PATH. Run it on a login node.")
-    resources = read_resources(plan)
+    resources, ledger = read_resources(plan), Ledger(plan.folder, plan.path.name)
+    ledger.clear_dropped(plan.tasks)
     jobs: dict[Any, Task] = {}
     last: dict[Path, list[Any]] = {}  # the jobs after which an output is there
 
     def submit(tasks: list[Task], wanted: Resources, after: list[Any], spent: list[Path]) -> list[Any]:
-        submitted = _submit(plan.folder / "logs", tasks, wanted, after, spent)
+        submitted = _submit(_plainly_named(plan.folder / "logs"), tasks, wanted, after, spent)
         jobs.update(zip(submitted, tasks, strict=True))
         log.info(f"{tasks[0].command}: submitted job {', '.join(job.job_id for job in submitted)}.")
         return submitted
@@ -86,6 +94,7 @@ def run_on_slurm(plan: Plan) -> None:
             wanted = resources[task.command]
             if not after and task.is_current():
                 log.info(f"{task.command}: {task.out} is up to date.")
+                ledger.record(task)
             elif wanted.parts == 1 or not _can_split(task):
                 last[task.out] = submit([task], wanted, after, [])
             else:
@@ -93,11 +102,25 @@ def run_on_slurm(plan: Plan) -> None:
                 if task.command == "project":  # the other parts reuse the first one's eigenvectors
                     after = submit([parts.pop(0)], wanted, after, [])
                 last[task.out] = submit([merge], wanted, submit(parts, wanted, after, []), merge.paths["parts"])
-        _wait(jobs)
+        for task in _finished(jobs):
+            if not task.runtime.part:
+                ledger.record(task)
     except BaseException:
         if jobs:
             subprocess.run(["scancel", *(job.job_id for job in jobs)], check=False, capture_output=True)
         raise
+
+
+def _plainly_named(logs: Path) -> Path:
+    """submitit and sbatch read % and quotes in a folder's name, so such a folder is reached through a link."""
+    if re.fullmatch(r"[\w/.+-]+", str(logs)):
+        return logs
+    link = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "bsha/slurm" / digest(str(logs))
+    for folder in (logs, link.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(logs)
+    return link
 
 
 def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], spent: list[Path]) -> list[Any]:
@@ -127,33 +150,41 @@ def _submit(logs: Path, tasks: list[Task], wanted: Resources, after: list[Any], 
         raise InputError(f"Slurm refused the job for {tasks[0].command}: {str(error).strip()} Check [slurm].") from None
 
 
-def _queued() -> set[str] | None:
-    """Our jobs that are waiting or running; None while Slurm does not answer. Not every cluster has sacct."""
-    asked = subprocess.run(
-        ["squeue", "--me", "--noheader", "--array", "--format=%i"], capture_output=True, text=True, check=False
-    )
-    return set(asked.stdout.split()) if asked.returncode == 0 else None
+def _states() -> dict[str, str] | None:
+    """Of our jobs that Slurm still lists, in any partition; None while it does not answer.
+
+    Not every cluster has sacct. A user's SQUEUE_ variables would hide jobs.
+    """
+    command = ["squeue", "--me", "--all", "--states=all", "--noheader", "--array", "--format=%i %T"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    asked = subprocess.run(command, capture_output=True, text=True, check=False, env=environment)
+    listed = (line.strip().partition(" ") for line in asked.stdout.splitlines())
+    return {job: state for job, _, state in listed} if asked.returncode == 0 else None
 
 
-def _wait(jobs: dict[Any, Task]) -> None:
+def _succeeded(job: Any) -> bool | None:
+    """None until its whole result shows."""
+    with suppress(OSError, EOFError, pickle.UnpicklingError):
+        return bool(pickle.loads(job.paths.result_pickle.read_bytes())[0] == "success")
+    return None
+
+
+def _finished(jobs: dict[Any, Task]) -> Iterator[Task]:
+    """Each task as its job succeeds."""
     waiting, pause = dict(jobs), 0.5
     gone_since: dict[Any, float] = {}
     while waiting:
         time.sleep(pause := min(pause * 1.05, 30))
-        queued = _queued()
+        states = _states()
         for job, task in list(waiting.items()):
-            if job.paths.result_pickle.exists():
-                failed = pickle.loads(job.paths.result_pickle.read_bytes())[0] != "success"
-            elif (
-                queued is None
-                or job.job_id in queued
-                or not (failed := time.monotonic() - gone_since.setdefault(job, time.monotonic()) > _GRACE)
-            ):
+            succeeded, state = _succeeded(job), "UNKNOWN" if states is None else states.get(job.job_id, "COMPLETED")
+            if succeeded:
+                log.info(f"{task.command}: wrote {task.out}.")
+                yield waiting.pop(job)
                 continue
-            if failed:
+            lost = state == "COMPLETED" and time.monotonic() - gone_since.setdefault(job, time.monotonic()) > _GRACE
+            if succeeded is False or state in _ENDED_BADLY or lost:
                 raise InputError(
-                    f"{task.command} failed in Slurm job {job.job_id}. Its log is {job.paths.stdout}. "
+                    f"{task.command} failed in Slurm job {job.job_id}. Its log is {job.paths.stdout.resolve()}. "
                     "Mend the cause and run this again; finished steps and checkpoints are kept."
                 )
-            log.info(f"{task.command}: wrote {task.out}.")
-            del waiting[job]

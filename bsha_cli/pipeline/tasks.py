@@ -35,16 +35,19 @@ class Task:
         works_on_a_grm = "genotypes" in self.paths or Path(self.paths.get("relations", "")).stem == "grm"
         return self.runtime.device == "cuda" and works_on_a_grm
 
+    def on_its_device(self) -> Self:
+        return self if self.uses_gpu else replace(self, runtime=replace(self.runtime, device="cpu"))
+
     def is_current(self) -> bool:
         from bsha_cli.steps.provenance import is_current  # NumPy and h5py, which help does not need
 
-        if (export := self.paths.get("gcta")) and not Path(f"{export}.grm.bin").exists():
-            return False
-        return is_current(self.command, self.out, self.settings, self.paths, self.runtime.part)
+        return is_current(self.command, self.out, self.settings, self.paths, self.runtime)
 
     def reads(self, output: Path) -> bool:
         """Whether an input is `output`, or lies in that folder."""
-        inputs = (path for given in self.paths.values() for path in (given if isinstance(given, list) else [given]))
+        inputs = (
+            path for given in self.paths.values() for path in (given if isinstance(given, list | tuple) else [given])
+        )
         return any(path.resolve().is_relative_to(output.resolve()) for path in inputs)
 
     def split(self, count: int) -> tuple[list[Self], Self]:

@@ -17,6 +17,7 @@ from bsha_cli.arrays import Array
 from bsha_cli.errors import number_of
 from bsha_cli.formats.grids import TraitGrid, VolumeGrid
 from bsha_cli.formats.results import Result
+from bsha_cli.formats.seals import BLANK_SEAL
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.store import Tree
 from bsha_cli.report import figures, methods, quality, tables, viewer
@@ -58,7 +59,7 @@ def render(results: Sequence[Result], fingerprint: str) -> str:
         prose=_prose,
     )
     studies = [StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()]
-    return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint)
+    return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint, seal=BLANK_SEAL)
 
 
 def _prose(text: str) -> Markup:

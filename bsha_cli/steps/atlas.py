@@ -14,7 +14,7 @@ from bsha_cli.formats import store
 from bsha_cli.formats.atlases import Labels, is_freesurfer_label, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid, transform
+from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid, transform
 from bsha_cli.formats.images import open_hemispheres
 from bsha_cli.formats.meshes import Mesh, grid_of, places_of_vertices, read_meshes
 from bsha_cli.formats.space import Space
@@ -26,6 +26,7 @@ from bsha_cli.steps.job import Job
 from bsha_cli.steps.provenance import Paths, as_paths
 
 Caution = Callable[[str], None]
+_NEEDS_MESH = "A surface needs its mesh, which gives each vertex its neighbours. Add --mesh FILE."
 _NO_EDGES: Array = np.empty((0, 2), np.int32)
 
 
@@ -61,13 +62,27 @@ def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list
     """`paths` are the command's, by name."""
     meshes = read_meshes(paths["mesh"])
     if not (paths["atlas"] or meshes) and is_freesurfer_label(paths["mask"]):
-        raise UsageError("Say which voxels to analyse: --atlas aal90, --atlas FILE, --mask IMAGE or --mesh FILE.")
+        raise UsageError(
+            "Say which voxels to analyse: --atlas aal90, --atlas FILE, --mask IMAGE or --mesh FILE."
+            if not paths["mask"]
+            else _NEEDS_MESH
+        )
+    if paths["labels"] and not paths["atlas"]:
+        raise UsageError("--labels would have no effect, as it names the regions of an --atlas.")
+    if [str(path).lower() for path in paths["connectivity"]] in ([], ["adjacent"]):
+        settings.refuse_unused("edges_per_region", because="no matrix of connections is given")
     whole = read_labels(paths["atlas"], next(iter(paths["labels"]), None)) if paths["atlas"] else None
     grid: Grid
     if paths["like"] or not (whole or is_freesurfer_label(paths["mask"])):
         grid = open_hemispheres(paths["like"] or paths["mask"]).grid
+        if meshes and isinstance(grid, VolumeGrid) and grid.shape[1] == 1:  # a surface, as FreeSurfer folds it
+            grid = replace(grid_of(meshes), format="mgh")
     else:
         grid = whole.grid if whole else grid_of(meshes)
+    if isinstance(grid, TraitGrid):
+        raise UsageError("Files of parcels need no atlas. Give them to `bsha phenotypes` as they are.")
+    if isinstance(grid, SurfaceGrid):
+        settings.refuse_unused("neighbours", because="a surface's neighbours come from its mesh")
     whole = whole or _plain_labels(grid)
     chosen = whole.choose(settings.regions)
     if paths["labels"] and (unnamed := [code for code in chosen.codes if code not in chosen.names]):
@@ -121,7 +136,7 @@ def _geometry(grid: Grid, inside: Array, meshes: list[Mesh], neighbours: int) ->
         voxels = grid.voxels(places)
         return places, transform(grid.affine, voxels), unique_edges(lattice_edges(voxels, neighbours))
     if not meshes and not (isinstance(grid, CiftiGrid) and not any(grid.mesh_sizes)):
-        raise UsageError("A surface needs its mesh, which gives each vertex its neighbours. Add --mesh FILE.")
+        raise UsageError(_NEEDS_MESH)
     coordinates, edges = np.zeros((grid.size, 3)), [_NO_EDGES]
     for mesh, places in zip(meshes, places_of_vertices(grid, meshes), strict=True):
         coordinates[places[places >= 0]] = mesh.vertices[places >= 0]

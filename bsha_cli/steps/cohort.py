@@ -10,8 +10,10 @@ import numpy as np
 
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
-from bsha_cli.formats.covariates import Covariate, read_covariates
+from bsha_cli.formats.cells import read_cells
+from bsha_cli.formats.covariates import Covariate, columns_asked_for, read_covariates
 from bsha_cli.formats.formula import Formula
+from bsha_cli.formats.layouts import has_column
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
@@ -51,7 +53,13 @@ class Cohort:
     ) -> Self:
         """`lists` are those of `formats.lists`, over the `related`."""
         formula = Formula.parse(settings.formula) if settings.formula else None
-        read = read_tables(tables, settings.id_column, settings.where)
+        # --id-column may be meant for a list alone.
+        id_columns = [
+            name
+            for name in settings.id_column
+            if not lists or any(has_column(read_cells(path), name) for path in tables)
+        ]
+        read = read_tables(tables, id_columns, settings.where, columns_asked_for(settings, formula))
         covariates = read_covariates(read, settings, formula)
         trait_rows, source = measured.match(related), Path(related.source).name
         lose(len(measured) - int(np.sum(trait_rows >= 0)), f"they have an image or trait, but are not in {source}")
@@ -95,6 +103,11 @@ class Cohort:
         """Each person's label in each categorical covariate that has several."""
         labels = {each.name: each.values[rows] for each, rows in self.covariates if each.categorical}
         return {name: values for name, values in labels.items() if np.any(values != values[0])}
+
+    @property
+    def width(self) -> int:
+        """About how many columns the design has."""
+        return 1 + sum(len(np.unique(each.values[rows])) if each.categorical else 1 for each, rows in self.covariates)
 
     def _columns(self) -> list[tuple[str, str, Array]]:
         """Each column's term, its own name and its values."""

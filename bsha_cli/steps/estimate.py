@@ -57,6 +57,9 @@ def check_settings(settings: EstimateSettings, twins: bool) -> None:
         raise UsageError(
             f"--method {settings.method} is not for a study with {design}. Choose from {', '.join(methods)}."
         )
+    for name, method in settings.ONLY_FOR.items():
+        if settings.method != method:
+            settings.refuse_unused(name, because=f"only the method {method} uses it")
     if not twins and (settings.twins_only or settings.model != "ace"):
         raise UsageError("--model and --twins-only are for twins, and this study has a GRM.")
 

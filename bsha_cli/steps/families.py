@@ -5,7 +5,7 @@ from pathlib import Path
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
 from bsha_cli.formats import store
-from bsha_cli.formats.families import Families, read_families
+from bsha_cli.formats.families import COLUMNS, Families, read_families
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
@@ -17,9 +17,9 @@ from bsha_cli.steps.job import Job
 def families(
     table: PathLike, out: PathLike, settings: FamilySettings = FamilySettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Read twins, siblings and singletons from a long table or APACE's, HCP's or ABCD's layout."""
+    """Read twins, siblings and singletons from a long table or APACE's, HCP's, ABCD's or SOLAR's layout."""
     with Job("families", out, settings, runtime, table=table) as job:
-        found = read_families(*read_tables([Path(table)], settings.id_column, settings.where))
+        found = read_families(*read_tables([Path(table)], settings.id_column, settings.where, COLUMNS))
         order = found.usable(job.lose)
         pedigree = Pedigree(**found.pedigree)[order]
         job.summary.update(n_samples=len(order), layout=found.layout, **pedigree.counts())

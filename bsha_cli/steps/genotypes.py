@@ -86,6 +86,8 @@ def find_genotyped(
     """Check the filesets, and find the people whom they all have and the lists allow."""
     if bool(as_paths(bfile)) == bool(as_paths(pfile)):
         raise UsageError("Give the genotypes with either --bfile or --pfile.")
+    if not (keep or remove):
+        settings.refuse_unused("id_column", because="no list of people is given")
     filesets = plink.find_filesets(as_paths(bfile), "bed") + plink.find_filesets(as_paths(pfile), "pgen")
     for fileset in filesets:
         fileset.check()
@@ -98,7 +100,9 @@ def find_genotyped(
         lose(int(np.sum(kept & ~allowed)), reason)
         kept &= allowed
     if kept.sum() < 2:
-        raise InputError(f"Fewer than two of the people in {people.source} are left. Check --keep and --remove.")
+        raise InputError(
+            f"Fewer than two of the people in {people.source} are in every fileset and allowed by the lists."
+        )
     _check_variants(study)
     return study.among(kept)
 

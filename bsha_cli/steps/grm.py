@@ -43,11 +43,14 @@ def grm(
         raise UsageError("Give either the output of `bsha genotypes` or --import FILE.")
     if runtime.part and (import_ or gcta):
         raise UsageError("--import and --gcta work on a whole GRM, so they cannot go with --part.")
-    with Job("grm", out, settings, runtime, genotypes=genotypes, import_=import_) as job:
-        if gcta:
-            _guard_export(job, Path(gcta))
+    if import_ and runtime.device != "cpu":
+        raise UsageError("--device would have no effect, as an imported GRM is not computed.")
+    with Job("grm", out, settings, runtime, genotypes=genotypes, import_=import_, gcta=gcta) as job:
+        exports = _guard_export(job, Path(gcta)) if gcta else []
         if genotypes:
             source = job.open(genotypes, "genotypes")
+            for path in (job.out, *exports):
+                job.refuse_input(path, (file for fileset, _ in _filesets(source) for file in fileset.files))
             people, job.summary["n_variants"] = (
                 People.from_tree(source["people"], genotypes),
                 source.summary["n_variants"],
@@ -65,7 +68,7 @@ def grm(
             _write(file, people, triangles)
             if gcta:
                 write_gcta(Path(gcta), people, file["triangle"], file.get("counts"))
-                file.attrs["exported"] = _checksum(Path(gcta))
+                file.attrs["exported"] = provenance.export_checksums(Path(gcta))
         log.info(f"The GRM has {len(people):,} people.")
     return job.out
 
@@ -77,18 +80,18 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
         _write(file, People.from_tree(parts[0]["people"], parts[0].path), triangles)
 
 
-def _checksum(prefix: Path) -> str:
-    return provenance.describe("", with_suffix(prefix, GCTA_SUFFIXES[0]), {})["checksum"]
-
-
-def _guard_export(job: Job, prefix: Path) -> None:
-    """Files in GCTA's layout are ours to replace only if the earlier output says that it exported them."""
-    ours = False
-    if store.kind_of(job.out) and with_suffix(prefix, GCTA_SUFFIXES[0]).is_file():
-        with store.Stored(job.out, parts=True) as earlier:
-            ours = earlier.file.attrs.get("exported") == _checksum(prefix)
-    for suffix in GCTA_SUFFIXES:
-        job.guard(with_suffix(prefix, suffix), ours)
+def _guard_export(job: Job, prefix: Path) -> list[Path]:
+    """Files in GCTA's layout are ours to replace only if they are as the earlier output exported them."""
+    paths = [with_suffix(prefix, suffix) for suffix in GCTA_SUFFIXES]
+    if prefix.name in ("", "..") or job.out.resolve() in map(Path.resolve, paths):
+        raise UsageError(
+            f"--gcta takes the start of three new files' names, such as results/study, not {str(prefix)!r}."
+        )
+    # Format version 1 recorded only the first file's checksum.
+    ours = f"{provenance.export_checksums(prefix)} ".startswith(f"{provenance.record_of(job.out).get('exported')} ")
+    for path in paths:
+        job.guard(path, ours)
+    return paths
 
 
 def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
@@ -103,20 +106,26 @@ def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
                 file[name][len(file[name]) - len(values) :] = values
 
 
-def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.Tree]]:
+def _filesets(source: store.Stored) -> Iterator[tuple[plink.Fileset, store.Tree]]:
     """The filesets that `genotypes` checked, where they were or where they have moved to along with it."""
-    recorded = {each["path"]: each for each in source["provenance"]["inputs"]}
-    found = []
     for choice in source["filesets"].values():
-        then = fileset = plink.Fileset(Path(choice["prefix"]), choice["format"])
-        if not then.files[0].exists():
+        fileset = plink.Fileset(Path(choice["prefix"]), choice["format"])
+        if not fileset.files[0].exists():
             fileset = plink.Fileset(source.path.parent / choice["relative_prefix"], choice["format"])
-        for old, new in zip(then.files, fileset.files, strict=True):
-            if not new.exists() or provenance.describe("", new, recorded)["checksum"] != recorded[str(old)]["checksum"]:
+        yield fileset, choice
+
+
+def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.Tree]]:
+    recorded = {each["path"]: each for each in source["provenance"]["inputs"]}
+    found = list(_filesets(source))
+    for fileset, choice in found:
+        for file in fileset.files:
+            old = choice["prefix"] + file.name.removeprefix(fileset.prefix.name)
+            then = recorded.get(old, {}).get("checksum")
+            if not file.exists() or provenance.describe("", file, recorded)["checksum"] != then:
                 raise InputError(
                     f"{old} has moved or changed since {source.path} was made. Run `bsha genotypes` again."
                 )
-        found.append((fileset, choice))
     return found
 
 

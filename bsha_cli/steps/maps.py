@@ -6,7 +6,7 @@ import numpy as np
 
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.folders import folder_output, history_summary
+from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.images import open_image
 from bsha_cli.formats.results import Result
 from bsha_cli.formats.tables import write_columns
@@ -35,7 +35,7 @@ def maps(
         summary |= history_summary(found.history)
         if truth and found.maps:
             summary["accuracy"] = _accuracy(found, Path(truth))
-        with folder_output(job.out, summary, runtime.force) as folder:
+        with job.folder(summary) as folder:
             if found.maps and found.space.is_image:
                 images = {"mask": np.ones(len(found.space)), **found.maps}
                 pmap(lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])), images)

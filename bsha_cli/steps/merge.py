@@ -19,7 +19,7 @@ def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runti
     """Write the file that the whole step would have, from all its parts in any order."""
     if not as_paths(parts):
         raise UsageError("Give the parts to join.")
-    with Job("merge", out, settings, runtime) as job:
+    with Job("merge", out, settings, runtime, parts=parts) as job:
         files = _in_order([job.open(path, parts=True) for path in as_paths(parts)])
         own = files[0].about["history"][-1]
         job.guard(job.out, store.kind_of(job.out) == files[0].kind)

@@ -15,6 +15,8 @@ class Sizes:
     twins: bool = False
     imported: bool = False  # the GRM
     smooth: bool = False  # the estimate
+    table_bytes: int = 0  # of text, where the traits come from a table
+    covariates: int = 0  # columns of the design
 
 
 def for_each_thread(command: str, sizes: Sizes) -> float:
@@ -30,6 +32,9 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
         memory, disk = 150.0 * sizes.variants, 10.0 * sizes.variants
     elif command == "grm":
         memory, disk = 8 * matrix if sizes.imported else 12_000 * people, 4 * matrix
+    elif sizes.table_bytes:
+        # The allowance for the interpreter has room for a small table.
+        memory, disk = max(sizes.table_bytes + (9 * voxels + 600) * people - 120e6, 0), 8 * people * voxels
     elif command == "phenotypes":
         memory, disk = 200 * voxels, 4 * people * voxels
     elif command == "project":

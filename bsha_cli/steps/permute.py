@@ -34,6 +34,7 @@ def permute(
     """Test h² > 0 by permutation: uncorrected, by FDR, and family-wise for voxels, clusters and TFCE."""
     with Job("permute", out, settings, runtime, projected=projected, within=within) as job:
         data = Projected.open(job, projected)
+        check_settings(settings, data.twins, data.space)
         if masks := as_paths(within):
             data = data.within(voxels_within(data.space, masks))
         job.summary["within_mask"] = bool(masks)
@@ -44,6 +45,14 @@ def permute(
         else:
             finish(job, data.space, [piece])
     return job.out
+
+
+def check_settings(settings: PermuteSettings, twins: bool, space: Space | None) -> None:
+    if not twins:
+        unused = ("model", "bootstraps") if settings.bootstraps else ("model",)
+        settings.refuse_unused(*unused, because="only twins have summaries of the whole image")
+    if space and not space.is_image:
+        settings.refuse_unused("cluster_p", because="the traits of a table form no clusters")
 
 
 def voxels_within(space: Space, masks: list[Path]) -> Array:

@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 
 from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError, UsageError, number_of, some
+from bsha_cli.errors import Advice, InputError, UsageError, number_of, some
 from bsha_cli.formats import imagelists, store
 from bsha_cli.formats.files import PathLike, draft_of
-from bsha_cli.formats.grids import Grid
-from bsha_cli.formats.images import Image, open_hemispheres
+from bsha_cli.formats.grids import Grid, TraitGrid
+from bsha_cli.formats.images import Image, is_gifti, open_hemispheres
 from bsha_cli.formats.people import People
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.tables import read_ids, read_tables, without_codes
@@ -66,6 +66,18 @@ class Images:
         return np.float64 if coarse.mean() > 0.01 else np.float32
 
 
+def on_grid_of(first: Image, atlas: Space | None) -> Space:
+    """The voxels of the `atlas` as the images store them, or without one their parcels."""
+    if isinstance(first.grid, TraitGrid) and atlas is None:
+        return Space.of_traits(first.grid.names)
+    if atlas is None:
+        raise UsageError("Images need --atlas, the output of `bsha atlas`.")
+    if isinstance(first.grid, TraitGrid):
+        raise UsageError(f"{first.source} holds parcels, which are the traits. Leave out --atlas.")
+    places = atlas.grid.locate(atlas.places, first.grid, first.source)
+    return replace(atlas, grid=first.grid if type(first.grid) is type(atlas.grid) else atlas.grid, places=places)
+
+
 def check_header(grid: Grid, files: tuple[Path, ...]) -> None:
     image = open_hemispheres(files)
     image.require_single()
@@ -89,16 +101,15 @@ def phenotypes(
     check_choice(settings, atlas is not None, paths)
     with Job("phenotypes", out, settings, runtime, atlas=atlas, **paths) as job:
         if table:
-            people, names, values = read_traits(Path(table), settings, job.lose)
+            people, names, values = read_traits(Path(table), settings, job.lose, job.require_room)
             _write_traits(job, people, Space.of_traits(names), values)
         else:
-            space = Space.from_tree(job.open(atlas or "", "atlas")["space"])
+            space = Space.from_tree(job.open(atlas, "atlas")["space"]) if atlas else None
             images = find_images(settings, {name: as_paths(given) for name, given in paths.items()})
-            first = images.first()
-            space = replace(space, grid=first.grid, places=space.grid.locate(space.places, first.grid, first.source))
+            space = on_grid_of(images.first(), space)
             job.require_room(Sizes(len(images.people), len(space)))
             for files in images.files:
-                if files[0].suffix != ".gii":  # a GIFTI has no header that is quicker to read than the whole
+                if space.is_image and not is_gifti(files[0]):  # others have no header that is quicker to read
                     check_header(space.grid, files)
             spare = job.spare_memory(Sizes(len(images.people), len(space)))
             height = int(np.clip(spare / (16 * len(space)), 1, CHUNK[0]))
@@ -116,8 +127,12 @@ def check_choice(settings: PhenotypeSettings, has_atlas: bool, paths: dict[str, 
         raise UsageError("--where chooses rows of a table, and --pattern has none. Put the visit in the pattern.")
     if settings.raw and not ("table" in given or settings.region_means):
         raise UsageError("Images are gathered as they are, so --raw is only for --table and --region-means.")
-    if "table" not in given and (not has_atlas or settings.columns):
-        raise UsageError("Images need --atlas, the output of `bsha atlas`; --columns is only for --table.")
+    if "table" not in given:
+        settings.refuse_unused("columns", because="images have no columns")
+    if "pattern" in given:
+        settings.refuse_unused("id_column", because="a pattern has no columns")
+    if settings.region_means and not has_atlas:
+        raise UsageError("--region-means needs --atlas, the output of `bsha atlas`.")
 
 
 def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Images:
@@ -127,12 +142,13 @@ def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Im
             (table,) = read_tables(paths["ids"], settings.id_column, settings.where)
             people, chosen = table.people, table.chosen
         else:
-            people = read_ids(paths["ids"][0], settings.id_column, where=())
+            people = read_ids(paths["ids"][0], settings.id_column)
             chosen = np.ones(len(people), bool)
         if stack.count != len(chosen):
             raise InputError(
                 f"{stack.source} holds {stack.count:,} images, but {people.source} lists {len(chosen):,} people. "
-                "List one ID for each image, in order; a header must be `id` or be named with --id-column."
+                "List one ID for each image, in order.",
+                Advice("--id-column", "A header must be `id`, or be named with --id-column."),
             )
         if sorted(stack.titles) == sorted(people.iid) and list(stack.titles) != people.iid.tolist():
             raise InputError(
@@ -146,27 +162,34 @@ def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Im
 
 
 def read_traits(
-    path: Path, settings: PhenotypeSettings, lose: Callable[[int, str], None]
+    path: Path, settings: PhenotypeSettings, lose: Callable[[int, str], None], require_room: Callable[[Sizes], None]
 ) -> tuple[People, list[str], Array]:
     """The people who have any trait, the traits' names, and their (N, traits) values with NaN for gaps."""
-    (table,) = read_tables([path], settings.id_column, settings.where)
+    (table,) = read_tables([path], settings.id_column, settings.where, settings.columns)
     if lacking := [name for name in settings.columns if not table.matching([name])]:
         raise InputError(f"{path} has no column {some(lacking)}. It has {some(table.columns, 20)}.")
     wanted = table.matching(settings.columns) or list(table.columns)
-    columns = {name: table.numbers(name) for name in wanted}
-    traits = {name: values for name, values in columns.items() if values is not None and not np.isnan(values).all()}
-    if skipped := [name for name in wanted if name not in traits]:
-        if not traits or any(columns[name] is None for name in skipped if name in map(table.named, settings.columns)):
-            raise InputError(f"{path} has no numbers in {some(skipped)}. Choose numeric traits with --columns.")
-        log.info(f"Skipped the columns {some(skipped, 10)}, which are empty or hold text.")
+    require_room(Sizes(len(table.people), len(wanted), table_bytes=table.columns.size))
+    values, traits, skipped = np.empty((len(table.people), len(wanted)), order="F"), list[str](), []
+    for name in wanted:
+        numbers = table.numbers(name)
+        if numbers is None and name in map(table.named, settings.columns):
+            raise InputError(f"{path} has no numbers in {name!r}. Traits must be numeric.")
+        if numbers is None or np.isnan(numbers).all():
+            skipped.append(name)
+        else:
+            values[:, len(traits)] = numbers if settings.raw else without_codes(table, name, numbers)
+            traits.append(name)
     if not traits:
-        raise InputError(f"{path} has IDs but no traits.")
-    if not settings.raw:
-        traits = {name: without_codes(table, name, values) for name, values in traits.items()}
-    values = np.column_stack(list(traits.values()))
-    measured = ~np.isnan(values).all(axis=1)
-    lose(int(np.sum(~measured)), f"they have none of the traits of {path.name}")
-    return table.people[measured], list(traits), values[measured]
+        raise InputError(f"{path} has no numbers in {some(skipped)}." if skipped else f"{path} has IDs but no traits.")
+    if skipped:
+        log.info(f"Skipped the columns {some(skipped, 10)}, which are empty or hold text.")
+    values = values[:, : len(traits)]
+    measured = ~np.isnan(np.fmax.reduce(values, axis=1))
+    lose(int(np.sum(~measured)), "they have none of the traits")
+    for column in values.T:  # in place, as a copy would double the memory
+        column[: measured.sum()] = column[measured]
+    return table.people[measured], traits, values[: measured.sum()]
 
 
 def _write_traits(job: Job, people: People, space: Space, values: Array) -> None:
@@ -178,7 +201,9 @@ def _write_traits(job: Job, people: People, space: Space, values: Array) -> None
     log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}{gaps}.")
     with job.write() as file:
         store.write_tree(file, {"people": people.tree(), "space": space.tree()})
-        store.create_matrix(file, "values", values.shape, np.float64, CHUNK)[:] = values
+        stored = store.create_matrix(file, "values", values.shape, np.float64, CHUNK)
+        for block in blocks(len(values), 4 * CHUNK[0]):
+            stored[block] = values[block]
 
 
 def _read_blocks(job: Job, images: Images, space: Space, height: int, dtype: type) -> Iterator[tuple[slice, Array]]:

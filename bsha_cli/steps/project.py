@@ -53,14 +53,17 @@ def project(
 ) -> Path:
     """Leave out failed scans, clean every voxel, remove the covariates and, with a GRM, rotate the values."""
     paths = {"relations": relations, "phenotypes": phenotypes, "covariates": covariates, "keep": keep, "remove": remove}
-    with Job("project", out, settings, runtime, **paths) as job:
+    with Job("project", out, settings, runtime, **paths, reuse=reuse) as job:
         related, traits = job.open(relations, "grm", "families"), job.open(phenotypes, "phenotypes")
         twins, space, values = related.kind == "families", Space.from_tree(traits["space"]), traits.rows("values")
-        check_settings(settings, twins)
+        check_settings(settings, twins, bool(as_paths(covariates) or keep or remove))
+        if twins and (reuse or runtime.device != "cpu"):
+            raise UsageError(f"{'--reuse' if reuse else '--device'} would have no effect, as families have no GRM.")
         known, measured = (People.from_tree(file["people"], file.path) for file in (related, traits))
+        job.hide_file_names([*known.iid, *measured.iid])
         lists = listed(known, keep, remove, settings.id_column, job.caution)
         cohort = Cohort.match(known, measured, as_paths(covariates), lists, settings, job.lose, job.caution)
-        job.require_room(Sizes(len(cohort), len(space), twins=twins))
+        job.require_room(Sizes(len(cohort), len(space), twins=twins, covariates=cohort.width))
         cohort.tell_covariates()
         survey = Survey.of(values, space, cohort)
         cohort, rotation, pedigree = survey.without_failed(job, settings), None, None
@@ -82,9 +85,17 @@ def project(
     return job.out
 
 
-def check_settings(settings: ProjectSettings, twins: bool) -> None:
+def check_settings(settings: ProjectSettings, twins: bool, has_tables: bool) -> None:
+    if not has_tables:
+        settings.refuse_unused("id_column", because="no table is given")
+    if twins:
+        settings.refuse_unused("related_above", because="families have no GRM")
+    if settings.raw:
+        settings.refuse_unused("keep_failed", because="--raw keeps every scan")
+    if settings.twins_only:
+        settings.refuse_unused("twin_environment", because="--twins-only leaves no siblings")
     if twins and settings.pcs not in ("auto", 0):
-        raise UsageError("--pcs needs a GRM. For twins, give ancestry components among the --covariates.")
+        raise UsageError("--pcs needs a GRM. For twins, give ancestry components as covariates.")
     if not twins and (settings.twins_only or settings.twin_environment != "auto"):
         raise UsageError("--twins-only and --twin-environment need `bsha families`, not a GRM.")
 
@@ -129,7 +140,7 @@ def _pieces(
     job: Job, values: Rows, cohort: Cohort, cleaner: Cleaner, rotation: Rotation | None, pedigree: Pedigree | None
 ) -> Iterator[Piece]:
     """This part's voxels, block by block."""
-    spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None))
+    spare = job.spare_memory(Sizes(len(cohort), values.shape[1], twins=rotation is None, covariates=cohort.width))
     width = _WIDTH if spare > 60 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])

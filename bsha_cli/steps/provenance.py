@@ -9,18 +9,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from isal import isal_zlib
-
 from bsha_cli import __version__
 from bsha_cli.commands import COMMANDS
 from bsha_cli.errors import InputError
 from bsha_cli.formats import imagelists, store
-from bsha_cli.formats.files import PathLike, require_file
-from bsha_cli.formats.folders import read_summary
-from bsha_cli.formats.grm import OutsideGrm
+from bsha_cli.formats.files import PathLike, require_file, with_suffix
+from bsha_cli.formats.folders import own_files, read_summary
+from bsha_cli.formats.grm import GCTA_SUFFIXES, OutsideGrm
 from bsha_cli.formats.plink import find_filesets
+from bsha_cli.formats.seals import checksum, seal_is_broken
 from bsha_cli.options import Settings
 from bsha_cli.parallel import pmap
+from bsha_cli.settings import Runtime
 
 Paths = PathLike | Sequence[PathLike] | None
 Input = dict[str, Any]
@@ -62,22 +62,26 @@ def files_read(command: str, paths: Mapping[str, Paths], settings: Settings) -> 
 
 
 def describe(role: str, path: Path | None, known: Mapping[str, Input]) -> Input:
-    """A file's size, time and checksum. The checksum is `known` already where the other two have not changed."""
+    """A file's checksum, which is `known` already where its stamp has not changed.
+
+    A size and a time can be copied to another file, but its inode and the time at which that changed cannot.
+    """
     if path is None:
         return {"role": role, "checksum": None}
     status = require_file(path).stat()
-    record = {"role": role, "path": str(path.absolute()), "size": status.st_size, "time": status.st_mtime_ns}
-    earlier = known.get(str(path.absolute()), {})
-    if (earlier.get("size"), earlier.get("time")) == (status.st_size, status.st_mtime_ns):
+    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    record = {"role": role, "path": str(path.absolute()), "stamp": stamp}
+    if (earlier := known.get(str(path.absolute()), {})).get("stamp") == stamp:
         return {**record, "checksum": earlier["checksum"]}
     if path.suffix not in (".gz", ".bed", ".nii") and store.kind_of(path):
         with store.Stored(path, parts=True) as file:
             return {**record, "checksum": file.about["fingerprint"]}
-    checksum = 0
-    with path.open("rb") as stream:
-        while data := stream.read(2**20):
-            checksum = isal_zlib.crc32(data, checksum)
-    return {**record, "checksum": f"{status.st_size}:{checksum:08x}"}
+    return {**record, "checksum": checksum(path)}
+
+
+def export_checksums(prefix: Path) -> str:
+    """Of the files of `grm --gcta`."""
+    return " ".join(checksum(path) for suffix in GCTA_SUFFIXES if (path := with_suffix(prefix, suffix)).is_file())
 
 
 def describe_all(
@@ -100,19 +104,25 @@ def record_of(out: Path) -> dict[str, Any]:
             return summary if all((out / name).exists() for name in summary.get("files", ())) else {}
         if store.kind_of(out):
             with store.Stored(out, parts=True) as file:
-                return {**file.about, **file["provenance"]}
+                return {**file.about, **file["provenance"], "exported": file.file.attrs.get("exported")}
         with out.open(encoding="utf-8", errors="replace") as page:
             if found := _REPORT_MARK.search(page.read(2000)):
                 return {"fingerprint": found[1]}
     return {}
 
 
-def is_current(
-    command: str, out: Path, settings: Settings, paths: Mapping[str, Paths], part: str | None = None
-) -> bool:
-    """Whether `out` is what this step would write now."""
+def _was_edited(out: Path, record: dict[str, Any]) -> bool:
+    return not all(own_files(out, record).values()) if out.is_dir() else not store.kind_of(out) and seal_is_broken(out)
+
+
+def is_current(command: str, out: Path, settings: Settings, paths: Mapping[str, Paths], runtime: Runtime) -> bool:
+    """Whether `out` is what this step would write now. The user's edits to it stand, unless `force` is given."""
     record = record_of(out)
-    if not record or record.get("part") != part:
+    if not record or record.get("part") != runtime.part:
+        return False
+    if any(record.get("exported") != export_checksums(prefix) for prefix in as_paths(paths.get("gcta"))):
+        return False
+    if runtime.force and _was_edited(out, record):
         return False
     inputs = describe_all(command, paths, settings, record.get("inputs", ()))
     return bool(record["fingerprint"] == fingerprint(command, settings, inputs))

@@ -7,7 +7,7 @@ import numpy as np
 from bsha_cli.errors import InputError
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.folders import folder_output, history_summary
+from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
@@ -28,7 +28,7 @@ def qc(projected: PathLike, out: PathLike, settings: Settings = Settings(), *, r
         maps = {"mean": file["mean"], "sd": file["sd"], "coverage": count / facts["n_samples"]}
         summary = {"command": "qc", "kind": file.kind, "fingerprint": job.fingerprint}
         summary |= {name: facts[name] for name in ("n_samples", "n_voxels", "scans", "noise_ratios", "cleaning")}
-        with folder_output(job.out, summary | history_summary(file.about["history"]), runtime.force) as folder:
+        with job.folder(summary | history_summary(file.about["history"])) as folder:
             write_columns(folder / "people.tsv", _people(quality))
             if space.is_image:
                 for name, values in (maps | {"mask": usable}).items():

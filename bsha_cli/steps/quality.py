@@ -74,7 +74,7 @@ class Survey:
         if failed.sum() - (0 if self.image else counts.get("blank", 0)) > _MOST_FAILED * len(failed):
             raise InputError(
                 f"{found}, which is over a tenth. If they come from another site or scanner, give that as a "
-                "covariate. Otherwise look at them: mend or --remove them, or say --keep-failed if they are sound."
+                "covariate. Otherwise look at them: mend or remove them, or say --keep-failed if they are sound."
                 + lines
             )
         job.caution(

@@ -6,6 +6,7 @@ from bsha_cli.errors import UsageError
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike, atomic_output
 from bsha_cli.formats.results import Result
+from bsha_cli.formats.seals import seal
 from bsha_cli.options import Settings
 from bsha_cli.settings import Runtime
 from bsha_cli.steps.job import Job
@@ -17,11 +18,12 @@ def report(results: Paths, out: PathLike, settings: Settings = Settings(), *, ru
     if not as_paths(results):
         raise UsageError("Give at least one result.")
     with Job("report", out, settings, runtime, results=results) as job:
-        job.guard(job.out, job.out.is_file() and not store.kind_of(job.out) and bool(record_of(job.out)))
+        job.guard_text(job.out.is_file() and not store.kind_of(job.out) and bool(record_of(job.out)))
         found = [Result.read(job.open(path, *store.RESULTS)) for path in as_paths(results)]
         from bsha_cli.report.page import render  # matplotlib is slow to import
 
         page = render(found, job.fingerprint)
         with atomic_output(job.out) as draft:
             draft.write_text(page, "utf-8")
+            seal(draft)
     return job.out

@@ -122,7 +122,7 @@ def _relatives_to_drop(job: Job, grm: Array, cohort: Cohort, settings: ProjectSe
         raise InputError(
             f"{len(chosen):,} pairs are relatives (GRM above {threshold:g}), and leaving out one of each "
             f"would cost {len(dropped):,} of {len(cohort):,} people. Say --keep-related to keep them all (h² then "
-            "includes shared environment), use `bsha families` for twins, or choose people with --keep."
+            "includes shared environment), use `bsha families` for twins, or choose unrelated people yourself."
         )
     job.lose(len(dropped), f"they have a relative in the study (GRM above {threshold:g})")
     if len(dropped):

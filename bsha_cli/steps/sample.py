@@ -30,8 +30,7 @@ def sample(
     """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise."""
     with Job("sample", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job, projected)
-        if settings.as_published and data.twins:
-            raise UsageError("--as-published is the paper's model for unrelated people, and this study has twins.")
+        check_settings(settings, data.twins)
         if settings.as_published and data.gaps:
             job.caution("The paper's model has no gaps, so h² is too low by the share of people who lack a voxel.")
         if screened := settings.screen and not settings.as_published:
@@ -49,6 +48,19 @@ def sample(
         else:
             finish(job, data.space, [piece])
     return job.out
+
+
+def check_settings(settings: SamplerSettings, twins: bool) -> None:
+    if settings.as_published and twins:
+        raise UsageError("--as-published is the paper's model for unrelated people, and this study has twins.")
+    if settings.as_published or not settings.screen:
+        settings.refuse_unused("screen_permutations", because="there is no screen")
+    if not settings.ising:
+        settings.refuse_unused("phi1", "phi2", because="--no-ising couples nothing")
+    if not settings.region_level:
+        settings.refuse_unused("mu1", "phi1", because="--no-region-level selects no regions")
+    if not settings.dirichlet:
+        settings.refuse_unused("components", "alpha_shape", "alpha_rate", because="--no-dirichlet learns no mixture")
 
 
 def _tell_plan(job: Job, plan: Plan, settings: SamplerSettings) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.errors import InputError
-from bsha_cli.formats.files import PathLike, draft_of, publish
+from bsha_cli.formats.files import PathLike, draft_of, publish, target_of
 from bsha_cli.formats.results import Result
+from bsha_cli.formats.seals import BLANK_SEAL, seal
 from bsha_cli.formats.tables import write_tsv
 from bsha_cli.options import Settings
 from bsha_cli.progress import log
@@ -24,7 +25,7 @@ def sensitivity(
 ) -> Path:
     """Tabulate each posterior's selected voxels against the first one's."""
     with Job("sensitivity", out, settings, runtime, posteriors=posteriors) as job:
-        job.guard(job.out, job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
+        job.guard_text(job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
         results = [Result.read(job.open(path, "posterior")) for path in as_paths(posteriors)]
         baseline, rows = results[0].selected, []
         for path, result in zip(as_paths(posteriors), results, strict=True):
@@ -37,10 +38,11 @@ def sensitivity(
             rows.append([*(result.settings[name] for name in PRIORS), count, gained, lost, dice, mean])
             priors = ", ".join(f"{name} = {result.settings[name]:g}" for name in PRIORS)
             log.info(f"{priors}: {count:,} voxels, {gained:,} gained and {lost:,} lost (Dice {dice:.2f}).")
-        with draft_of(job.out) as draft:
-            write_tsv(draft, _HEADER, rows)
+        with draft_of(target_of(job.out)) as draft:
+            write_tsv(draft, [*_HEADER, "seal"], ([*row, BLANK_SEAL] for row in rows))
+            seal(draft)
             if not (job.out.exists() and filecmp.cmp(draft, job.out, shallow=False)):
-                publish(draft, job.out)
+                publish(draft, target_of(job.out))
     return job.out
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from bsha_cli import limits
 from bsha_cli.arrays import Array
 from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.folders import folder_output
 from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.tables import write_columns, write_tsv
@@ -54,6 +53,7 @@ truth = "true_h2.nii.gz"
 
 def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, runtime: Runtime = Runtime()) -> Path:
     """Write genotypes or families, images, covariates, an atlas, the true map and a config that runs them."""
+    _check_settings(settings)
     with Job("simulate", out, settings, runtime) as job:
         rng = stream(settings.seed, Stream.SIMULATION)
         labels, affine = _labels(settings)
@@ -74,7 +74,7 @@ def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, 
         )
         ids = [f"sub-{number + 1:0{max(4, len(str(people)))}}" for number in range(people)]
         summary = {"command": "simulate", "fingerprint": job.fingerprint, "settings": vars(settings)}
-        with folder_output(job.out, summary, runtime.force) as folder:
+        with job.folder(summary) as folder:
             texture = _texture(labels > 0, settings, rng)
             values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, texture, settings, rng)
             _write_images(folder, ids, _scanned(folder, ids, values, truth, settings, rng), grid, truth)
@@ -87,6 +87,25 @@ def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, 
             f"Simulated {people:,} people and {len(truth.h2):,} voxels, {np.sum(truth.h2 > 0):,} of them heritable."
         )
     return job.out
+
+
+def _check_settings(settings: SimulateSettings) -> None:
+    if settings.design == "twins":
+        settings.refuse_unused("people", "snps", "linkage", "missing", because="the design is twins")
+    else:
+        settings.refuse_unused("mz_pairs", "dz_pairs", "siblings", "singletons", "c2", because="people are unrelated")
+    if settings.scenario or settings.shape == "cube":
+        settings.refuse_unused("voxel_size", because="the shape is a cube")
+    else:
+        settings.refuse_unused("side", because="the shape is a brain")
+    if settings.scenario or settings.truth not in ("patches", "ragged", "levels", "ground"):
+        settings.refuse_unused("patches", "patch_size", because="the true map or the scenario sets its own")
+    if settings.truth == "null" or (settings.scenario in (1, 2, 3) and settings.truth in ("patches", "ragged")):
+        settings.refuse_unused("h2", because="the true map or the scenario sets it")
+    if settings.lifelike and not settings.scenario:
+        settings.refuse_unused("variance", because="lifelike sites set the variances")
+    if not settings.lifelike:
+        settings.refuse_unused("factors", "sites", "failed", "cropped", because="the study is not --lifelike")
 
 
 def _labels(settings: SimulateSettings) -> tuple[Array, Array]:

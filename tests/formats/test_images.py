@@ -71,7 +71,7 @@ def test_stacks(shape):
     ],
 )
 def test_another_grid_stops(change):
-    with pytest.raises(InputError, match=r"other\.nii is a volume.*--like"):
+    with pytest.raises(InputError, match=r"other\.nii is a volume.*bsha atlas"):
         read(save_volume("other.nii", VALUES, AFFINE @ change))
 
 

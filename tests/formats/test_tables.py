@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from bsha_cli.errors import InputError
 from bsha_cli.formats.covariates import read_covariates
 from bsha_cli.formats.people import People
-from bsha_cli.formats.tables import read_ids, read_table, write_tsv
+from bsha_cli.formats.tables import read_ids, read_tables, write_tsv
 from bsha_cli.settings import ProjectSettings
 from tests.commands import table, write
 
@@ -51,6 +51,10 @@ SAVED = {
         (f"{n}\t" if n else "") + line for n, line in enumerate(text("\t").splitlines(True))
     ).encode(),
 }
+
+
+def read_table(path, *id_columns):
+    return read_tables([path], id_columns)[0]
 
 
 def assert_clean(path):
@@ -93,10 +97,10 @@ def test_usual_id_columns(header):
 
 
 def test_an_unusual_id_column_must_be_named():
-    path = write("t.csv", "age,PTID,sex\n3,a,M\n4,b,F\n")
-    with pytest.raises(InputError, match="--id-column"):
+    path = write("t.csv", "age,Code,sex\n3,a,M\n4,b,F\n")
+    with pytest.raises(InputError, match="no ID column"):
         read_table(path)
-    assert read_table(path, "ptid").people.iid.tolist() == ["a", "b"]
+    assert read_table(path, "code").people.iid.tolist() == ["a", "b"]
 
 
 def test_missing_values():

@@ -10,7 +10,7 @@ from bsha_cli.formats.checkpoints import FolderCheckpoints
 from tests.commands import assert_same_maps, bsha, info, refused, stored
 
 SAMPLE = "sample --iterations 400 --burn-in 200 --chains 3"
-PERMUTE = "permute --permutations 250 --bootstraps 150"
+PERMUTE = "permute --permutations 250"
 
 
 def in_parts(count, *command):
@@ -26,6 +26,7 @@ def in_parts(count, *command):
     ("command", "atol"), [(SAMPLE, 0), (PERMUTE, 0), ("estimate", 1e-4)], ids=["sample", "permute", "estimate"]
 )
 def test_results_in_parts(request, design, command, atol):
+    command += " --bootstraps 150" if design == "twins" and command == PERMUTE else ""
     in_parts(4, command, request.getfixturevalue(design) / "results/projected.h5")
     assert_same_maps("merged.h5", "whole.h5", atol)
     assert atol or info("merged.h5") == info("whole.h5")

@@ -83,26 +83,6 @@ def test_the_shipped_configs_are_valid(path):
     assert plan.problems == [] and plan.tasks[-1].command == "report" and read_resources(plan)
 
 
-def test_make_reruns_project_onwards_when_covariates_are_touched(study, program):
-    covariates = Path(shutil.copy(study / "covariates.tsv", "covariates.tsv")).absolute()
-    variables = {
-        "BSHA": BSHA,
-        "OUT": Path("out").absolute(),
-        "BFILE": study / "genotypes",
-        "ATLAS": study / "atlas.nii.gz",
-    }
-    variables |= {"PATTERN": study / "images/{id}.nii.gz", "COVARIATES": covariates, "SAMPLE_FLAGS": "--temper 1"}
-
-    def make():
-        command = [program("make"), "-C", ROOT, "study", *(f"{name}={value}" for name, value in variables.items())]
-        return re.findall(r"bin/bsha (\w+)", subprocess.run(command, check=True, capture_output=True, text=True).stdout)
-
-    assert make()[:5] == ["genotypes", "grm", "atlas", "phenotypes", "project"]
-    assert make() == []
-    covariates.touch()
-    assert make() == ["project", "sample", "maps", "estimate", "maps", "report"]
-
-
 @pytest.fixture
 def on_slurm(shared):
     """Runs a script against a real Slurm, with $RUN for `bsha run --executor slurm`."""
@@ -138,6 +118,14 @@ def test_slurm_in_parts_gives_the_local_maps_and_names_a_failed_jobs_log(study, 
         assert stored("good/posterior.h5", name) == pytest.approx(stored(study / "results/posterior.h5", name), abs=0.1)
     log = re.search(r"project failed in Slurm job \S+ Its log is (\S+)\. ", done.stderr)
     assert done.returncode == 1 and "column 'height'" in Path(log[1]).read_text()
+
+
+def test_slurm_takes_any_folder(config, on_slurm):
+    shutil.copytree("study", odd := Path("Tom & Jerry's 100%j [new]: data"))
+    (odd / "results/report.html").unlink()
+    done = on_slurm("SQUEUE_PARTITION=none XDG_CACHE_HOME=$PWD/cache $RUN Tom*/study.toml")
+    assert done.returncode == 0 and (odd / "results/report.html").exists(), done.stderr
+    assert any((odd / "results/logs").glob("*.out"))
 
 
 def test_slurm_is_asked_for_a_gpu(config, on_slurm):

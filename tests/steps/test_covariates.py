@@ -8,7 +8,7 @@ import pytest
 
 from bsha_cli.errors import InputError
 from bsha_cli.formats.covariates import read_covariates
-from bsha_cli.formats.tables import read_table
+from bsha_cli.formats.tables import read_tables
 from bsha_cli.settings import ProjectSettings
 from tests.commands import bsha, info, refused, stored, traits, write
 from tests.lab import Lab, simulated_grm
@@ -24,7 +24,7 @@ CENTRED = RNG.normal(0, 6, PEOPLE).round(1)
 def read(name, values, header="id", **settings):
     ids = {column: [f"p{number}" for number in range(PEOPLE)] for column in header.split()}
     pd.DataFrame({**ids, name: values}).to_csv("c.csv", index=False)
-    return read_covariates([read_table(Path("c.csv"))], ProjectSettings(**settings))
+    return read_covariates(read_tables([Path("c.csv")]), ProjectSettings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_lists_and_conditions_choose_the_same_people(lab):
         bsha(PROJECT, options, "-o projected.h5")
         assert stored("projected.h5", "people/iid").tolist() == women.tolist()
     assert "It has 'M', 'F'" in refused(PROJECT, "--where sex=female").replace("'F', 'M'", "'M', 'F'")
-    assert "not in c.csv" in refused(PROJECT, "--where visit=1")
+    assert "c.csv has no column 'visit'" in refused(PROJECT, "--where visit=1")
     assert "COLUMN=VALUE" in refused(PROJECT, "--where 'age>70'", code=2)
 
 

@@ -48,7 +48,7 @@ def test_every_analysis_takes_a_table_with_gaps(design):
     bsha("sample projected.h5 --iterations 600 --burn-in 200 -o sample.h5")
     for end in ("maps/h2_lower", "maps/h2_upper"):  # the sampler's come from its table
         np.testing.assert_allclose(stored("sample.h5", end), stored("reml.h5", end), atol=0.03)
-    bsha("permute projected.h5 --permutations 200 --bootstraps 20 -o permute.h5")
+    bsha("permute projected.h5 --permutations 200 -o permute.h5")
     assert stored("permute.h5", "selected")[:5].any() and not stored("permute.h5", "selected")[5:].any()
     bsha("compare projected.h5 -o compare.h5")
     assert info("compare.h5")["best"] in ("reml", "bsha")
