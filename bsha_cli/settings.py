@@ -145,7 +145,7 @@ class SamplerSettings(Seeded):
     alpha_shape: float = option(1.0, "Shape of the Gamma prior on its concentration α.", above=0)
     alpha_rate: float = option(1.0, "Rate of the Gamma prior on α.", above=0)
     a0: float = option(
-        1.0, "With --as-published: shape of the base measure IG(a0, b0) of η².", minimum=0.01, maximum=1e4
+        1.0, "With --as-published: shape of the base measure IG(a0, b0) of η².", minimum=1e-6, maximum=1e4
     )
     b0: float = option(1.0, "With --as-published: scale of that base measure.", minimum=1e-15, maximum=1e15)
     a1: float = option(1.0, "With --as-published: shape of the prior IG(a1, b1) of σ².", above=0, maximum=1e4)

@@ -19,5 +19,5 @@ env/bin/bsha run configs/demo.toml --quiet
 env/bin/bsha run configs/twins.toml --quiet
 test -s demo/report.html -a -s demo/twins/report.html
 # The readers, which use the libraries that those studies do not.
-env/bin/pytest -q -p no:cacheprovider "$checkout"/tests/{formats,steps/test_covariates.py}
+env/bin/pytest -q -p no:cacheprovider --disable-warnings "$checkout"/tests/{formats,steps/test_covariates.py}
 echo "Both designs run with the lowest versions."

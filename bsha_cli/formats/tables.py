@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -27,6 +27,8 @@ _LOOKS_NUMERIC = re.compile(r"[-+(<>~'$€£]?\s?\d[\d.,'\s]*[%)€-]?")
 _NOT_IN_NUMBERS = re.compile(r"[^-+.,0-9eE]")
 IDS_ALONE = ("\0 no column has this name",)  # as `only`
 _CELLS_IN_BATCH = 200_000
+# Told of the rows, columns and bytes held so far, and the share of the file that is read. It may refuse to go on.
+Watch = Callable[[int, int, int, float], None]
 
 
 def _label(cell: str) -> str:
@@ -59,11 +61,6 @@ class Columns(Mapping[str, list[str]]):
         if self._counts[name] > 1:
             raise InputError(f"{self._path} has more than one column named {name!r}. Rename or remove one.")
         return [cell.strip() for piece in self._pieces[name] for cell in piece.split("\0")]
-
-    @property
-    def size(self) -> int:
-        """In bytes."""
-        return sum(len(piece) for pieces in self._pieces.values() for piece in pieces)
 
     def __contains__(self, name: object) -> bool:
         return name in self._counts
@@ -179,6 +176,7 @@ def read_tables(
     where: Sequence[str] = (),
     only: Sequence[str] = (),
     values: int | None = None,
+    watch: Watch | None = None,
 ) -> list[Table]:
     """Tables that between them have each of the `id_columns` and each column of `where`. See `table_of`."""
     opened = [read_cells(path) for path in paths]
@@ -192,7 +190,7 @@ def read_tables(
             raise InputError(
                 f"{' or '.join(map(str, paths))} has no column {name!r} ({flag}). It has {some(header, 20)}."
             )
-    return [table_of(cells, id_columns, where, only, values) for cells in opened]
+    return [table_of(cells, id_columns, where, only, values, watch=watch) for cells in opened]
 
 
 def table_of(
@@ -202,6 +200,7 @@ def table_of(
     only: Sequence[str] = (),
     values: int | None = None,
     repeats: bool = False,
+    watch: Watch | None = None,
 ) -> Table:
     """A table with a header, or without one as `Layout.assume` reads it.
 
@@ -219,7 +218,7 @@ def table_of(
     wanted = set(matching(list(names.values()), only) if only else names.values())
     places = [place for place, name in names.items() if name in wanted]
     choice = _Choice(path, header, where)
-    lines, pieces = _gather(cells, layout, choice, id_places + places)
+    lines, pieces = _gather(cells, layout, choice, id_places + places, watch)
     iid, *fid = ([cell.strip() for piece in own for cell in piece.split("\0")] for own in pieces[: len(id_places)])
     if "" in iid:
         raise InputError(f"{path}, line {lines[iid.index('')]}: this row has no ID. Mend or remove it.")
@@ -305,9 +304,11 @@ def _body(cells: Cells, layout: Layout) -> Iterator[Row]:
             yield line, row
 
 
-def _gather(cells: Cells, layout: Layout, choice: _Choice, places: list[int]) -> tuple[list[int], list[list[str]]]:
+def _gather(
+    cells: Cells, layout: Layout, choice: _Choice, places: list[int], watch: Watch | None
+) -> tuple[list[int], list[list[str]]]:
     """The lines of the chosen rows, and for each of `places` its cells as `Columns` holds them."""
-    lines: list[int] = []
+    lines, size = list[int](), 0
     pieces: list[list[str]] = [[] for _ in places]
     rows = ((line, [row[place] for place in places]) for line, row in _body(cells, layout) if choice.takes(row))
     while batch := list(islice(rows, max(_CELLS_IN_BATCH // len(places), 20))):
@@ -315,8 +316,11 @@ def _gather(cells: Cells, layout: Layout, choice: _Choice, places: list[int]) ->
         require_at_most(len(lines), MAX_PEOPLE, "or more people", cells.path)
         for own, column in zip(pieces, zip(*(row for _, row in batch), strict=True), strict=True):
             own.append("\0".join(column))
+            size += len(own[-1])
             if own[-1].count("\0") >= len(batch):
                 raise InputError(f"{cells.path} is damaged: it holds null bytes. Copy or save it again.")
+        if watch:
+            watch(len(lines), len(places), size, min(lines[-1] / max(cells.length, 1), 1))
     choice.check()
     return lines, pieces
 

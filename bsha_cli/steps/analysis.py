@@ -72,7 +72,9 @@ class Projected:
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(self.file.summary["n_samples"], len(self.space), twins=self.twins)
+        people, covariates = self.file.rows("design").shape
+        absent = 0 if self.space.is_image else people - int(self.by_voxel["count"].min())
+        return Sizes(people, len(self.space), twins=self.twins, covariates=covariates, absent=absent)
 
     @cached_property
     def anatomy(self) -> Anatomy:

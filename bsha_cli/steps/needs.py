@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _INTERPRETER = 250e6
+_SMALL = 50e6  # what that has room for
 _PER_VOXEL = {"sample": 2600, "estimate": 400, "smooth": 3400, "permute": 900, "compare": 5400}
 _PER_VOXEL_FOR_TWINS = {"sample": 9000, "estimate": 400, "smooth": 9000, "permute": 3000, "compare": 14000}
 
@@ -17,6 +18,7 @@ class Sizes:
     smooth: bool = False  # the estimate
     table_bytes: int = 0  # of text, where the traits come from a table
     covariates: int = 0  # columns of the design
+    absent: int = 0  # the most people who lack one trait of a table
 
 
 def for_each_thread(command: str, sizes: Sizes) -> float:
@@ -33,8 +35,7 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
     elif command == "grm":
         memory, disk = 8 * matrix if sizes.imported else 12_000 * people, 4 * matrix
     elif sizes.table_bytes:
-        # The allowance for the interpreter has room for a small table.
-        memory, disk = max(sizes.table_bytes + (9 * voxels + 600) * people - 120e6, 0), 8 * people * voxels
+        memory, disk = max(sizes.table_bytes + (9 * voxels + 400) * people - 2 * _SMALL, 0), 8 * people * voxels
     elif command == "phenotypes":
         memory, disk = 200 * voxels, 4 * people * voxels
     elif command == "project":
@@ -50,4 +51,8 @@ def needs(command: str, sizes: Sizes) -> tuple[float, float]:
         memory, disk = per_voxel * fineness * voxels + 20_000 * people, 100 * voxels
     else:
         memory, disk = 400 * voxels, 100 * voxels
+    if command == "project" or (sizes.twins and command in _PER_VOXEL):
+        memory += max(24 * sizes.covariates * (people + 3 * sizes.covariates * sizes.twins) - _SMALL, 0)
+    if sizes.absent and not sizes.twins:
+        memory += max(4 * matrix + 60 * sizes.absent * (people + sizes.absent) - _SMALL, 0)
     return _INTERPRETER + memory, disk

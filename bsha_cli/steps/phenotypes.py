@@ -165,11 +165,18 @@ def read_traits(
     path: Path, settings: PhenotypeSettings, lose: Callable[[int, str], None], require_room: Callable[[Sizes], None]
 ) -> tuple[People, list[str], Array]:
     """The people who have any trait, the traits' names, and their (N, traits) values with NaN for gaps."""
-    (table,) = read_tables([path], settings.id_column, settings.where, settings.columns)
+
+    def watch(rows: int, columns: int, size: int, share: float) -> None:
+        try:
+            require_room(Sizes(rows, columns, table_bytes=size))
+        except InputError:  # so say what the whole table needs
+            require_room(Sizes(int(rows / share), columns, table_bytes=int(size / share)))
+            raise
+
+    (table,) = read_tables([path], settings.id_column, settings.where, settings.columns, watch=watch)
     if lacking := [name for name in settings.columns if not table.matching([name])]:
         raise InputError(f"{path} has no column {some(lacking)}. It has {some(table.columns, 20)}.")
     wanted = table.matching(settings.columns) or list(table.columns)
-    require_room(Sizes(len(table.people), len(wanted), table_bytes=table.columns.size))
     values, traits, skipped = np.empty((len(table.people), len(wanted)), order="F"), list[str](), []
     for name in wanted:
         numbers = table.numbers(name)

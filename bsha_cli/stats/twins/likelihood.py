@@ -9,9 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.arrays import Array, blocks
+from bsha_cli.parallel import cached
 from bsha_cli.stats.twins import reml
 from bsha_cli.stats.twins.pedigree import Pedigree
+
+_MOST_NUMBERS = 2_000_000  # in one array
 
 
 @dataclass(frozen=True)
@@ -64,24 +67,36 @@ class FamilyLikelihood:
 
     def on_grid(self, shares: Array) -> "GridLikelihood":
         """The profile likelihood at (G, 3) shares of A, C and T, for many voxels at once."""
-        weights, log_determinants = reml.weights_at(self.shapes, shares)
-        factors = np.linalg.cholesky(np.tensordot(weights, self.shapes.cross, 1))
-        log_determinants += 2 * np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
-        return GridLikelihood(weights, np.linalg.inv(factors), log_determinants, self.shapes.freedom)
+        return GridLikelihood(*reml.weights_at(self.shapes, shares), self.shapes)
 
 
 @dataclass(frozen=True)
 class GridLikelihood:
+    """With hundreds of covariates the whole grid's matrices would not fit, so it goes a few points at a time."""
+
     weights: Array
-    whiteners: Array
     log_determinants: Array
-    freedom: float
+    shapes: reml.Shapes
+
+    def _factorise(self, points: slice) -> tuple[Array, Array]:
+        """The inverse Cholesky factors of X'WX, and the whole log determinants."""
+        factors = np.linalg.cholesky(np.tensordot(self.weights[points], self.shapes.cross, 1))
+        own = 2 * np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+        return np.linalg.inv(factors), self.log_determinants[points] + own
+
+    @cached
+    def _whole_grid(self) -> tuple[Array, Array]:
+        return self._factorise(slice(None))
 
     def __call__(self, terms: Array) -> Array:
         """(V, G) log likelihoods, less that of the grid's first point."""
         voxels, classes, width = terms.shape
-        sums = (self.weights @ terms.transpose(1, 2, 0).reshape(classes, -1)).reshape(-1, width, voxels)
-        explained = self.whiteners @ sums[:, :-1]
-        squares = sums[:, -1] - np.einsum("gqv,gqv->gv", explained, explained)
-        loglik = self.freedom * np.log(np.maximum(squares, 1e-300)) + self.log_determinants[:, None]
+        by_class = terms.transpose(1, 2, 0).reshape(classes, -1)
+        loglik, fits = np.empty((len(self.weights), voxels)), len(self.weights) * width**2 <= _MOST_NUMBERS
+        for points in blocks(len(loglik), max(_MOST_NUMBERS // (width * max(width, voxels)), 1)):
+            whiteners, determinants = (each[points] for each in self._whole_grid) if fits else self._factorise(points)
+            sums = (self.weights[points] @ by_class).reshape(len(whiteners), width, voxels)
+            explained = whiteners @ sums[:, :-1]
+            squares = sums[:, -1] - np.einsum("gqv,gqv->gv", explained, explained)
+            loglik[points] = self.shapes.freedom * np.log(np.maximum(squares, 1e-300)) + determinants[:, None]
         return ((loglik[0] - loglik) / 2).T

@@ -94,20 +94,23 @@ class TwinStudy:
         return values / np.sqrt(np.maximum(variance, 1e-30))
 
     @cached
-    def _gapped(self) -> list[tuple[Array, Self, float]]:
-        """Sets of voxels with gaps, each with its study, and the coverage by which that falls short."""
+    def _gapped(self) -> list[tuple[Array, float]]:
+        """Sets of voxels with gaps, each with the coverage by which its fit falls short: 1 where that is exact."""
         if self.gaps is None:
             return []
-        whole, rest, found = replace(self, gaps=None, piled=None), self.gaps.gapped.copy(), []
-        for voxels in self.gaps.patterns[: self.exact_patterns]:
-            present = ~self.gaps.missing(voxels[:1])[0, slice(None) if self.columns is None else self.columns]
-            found.append((voxels, replace(whole, values=ChosenRows(self.values, voxels)).among(present), 1.0))
+        exact, rest = self.gaps.patterns[: self.exact_patterns], self.gaps.gapped.copy()
+        for voxels in exact:
             rest[voxels] = False
-        steps = np.rint(self.gaps.coverage * _COVERAGE_STEPS)
-        for step in np.unique(steps[rest]):
-            voxels = np.flatnonzero(rest & (steps == step))
-            found.append((voxels, replace(whole, values=ChosenRows(self.values, voxels)), step / _COVERAGE_STEPS))
-        return found
+        steps = np.minimum(np.rint(self.gaps.coverage * _COVERAGE_STEPS), _COVERAGE_STEPS - 0.01)
+        inexact = [(np.flatnonzero(rest & (steps == step)), step / _COVERAGE_STEPS) for step in np.unique(steps[rest])]
+        return [(voxels, 1.0) for voxels in exact] + inexact
+
+    def _study_of(self, voxels: Array, coverage: float) -> Self:
+        """Of some of one such set. It is made when needed, as each has a design of its own."""
+        assert self.gaps is not None
+        study = replace(self, values=ChosenRows(self.values, voxels), gaps=None, piled=None)
+        present = ~self.gaps.missing(voxels[:1])[0, slice(None) if self.columns is None else self.columns]
+        return study if coverage < 1 else study.among(present)
 
     def _loglik(self, shares: Array) -> Array:
         loglik, gather = self.likelihood.on_grid(shares), self.likelihood.gather
@@ -118,8 +121,8 @@ class TwinStudy:
     def _table(self) -> TwinTable:
         grid = self.grid or TwinGrid.of(self.standard_error, self.shared_environment)
         table = self._loglik(shares := grid.shares(self.twin_share or 0.0))
-        for voxels, study, coverage in self._gapped:
-            table[voxels] = study._loglik(shares * coverage)
+        for voxels, coverage in self._gapped:
+            table[voxels] = self._study_of(voxels, coverage)._loglik(shares * coverage)
         return TwinTable(table, grid)
 
     def evidence(self) -> Evidence:
@@ -205,12 +208,11 @@ class TwinStudy:
     def _with_gaps(self, block: slice, fit: Callable[[Self, slice], dict[str, Array]]) -> dict[str, Array]:
         """The maps that `fit` gives for a block, with its gapped voxels fitted again by their own studies."""
         maps, (start, stop, _) = fit(self, block), block.indices(self.n_voxels)
-        for voxels, study, coverage in self._gapped:
-            own = slice(*np.searchsorted(voxels, [start, stop]))
-            if own.start < own.stop:
-                refitted = undo_attenuation(fit(study, own), coverage)
+        for voxels, coverage in self._gapped:
+            if voxels[0] < stop and voxels[-1] >= start and len(own := voxels[(voxels >= start) & (voxels < stop)]):
+                refitted = undo_attenuation(fit(self._study_of(own, coverage), slice(None)), coverage)
                 for name, values in maps.items():
-                    values[voxels[own] - start] = refitted.get(name, 0)
+                    values[own - start] = refitted.get(name, 0)
         return maps
 
     def _estimate(self, block: slice, method: str, prior: tuple[float, float]) -> dict[str, Array]:

@@ -48,7 +48,8 @@ class PublishedEvidence:
         """Log-spaced points that span the prior and the data, and the prior mass of the cell around each."""
         a0, b0 = self.settings.a0, self.settings.b0
         low = b0 / special.gammainccinv(a0, 1e-12)
-        high = max(b0 / special.gammainccinv(a0, 0.99), 2 * float(self.variances.max()))
+        # A vague prior's 99% point is astronomical, and would leave few points near the data.
+        high = max(b0 / max(special.gammainccinv(a0, 0.99), 1e-4), 2 * float(self.variances.max()))
         spacing = min(0.1, self.study.standard_error)
         points = np.geomspace(low, high, min(max(math.ceil(math.log(high / low) / spacing), 40), 250))
         below = special.gammaincc(a0, b0 / np.sqrt(points[:-1] * points[1:]))
