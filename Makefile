@@ -71,10 +71,24 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/bin/bsha
 VARIABLES = OUT BFILE PFILE GRM FAMILIES ATLAS MASK LIKE PATTERN LIST COVARIATES $(STEPS:=_FLAGS)
 $(foreach name,$(VARIABLES),$(eval export BSHA_$(name) = $$($(name))))
 
+# `make -B` runs every step, and one of the study's files as a target runs only those that lead to it.
+export BSHA_ALWAYS = $(findstring B,$(firstword -$(MAKEFLAGS)))
+.NOTPARALLEL:
+
 study: | $(BSHA)
 	$(BSHA) make
 
-# Any of the study's files may stand as a target.
-%.h5: study ;
-%/summary.json: study ;
-%/report.html: study ;
+define make-target
+$(BSHA) make '$(subst ','\'',$@)'
+endef
+
+%.h5: FORCE | $(BSHA)
+	$(make-target)
+
+%/summary.json: FORCE | $(BSHA)
+	$(make-target)
+
+%/report.html: FORCE | $(BSHA)
+	$(make-target)
+
+FORCE:

@@ -11,17 +11,34 @@ import click
 
 from bsha_cli.cli.builders import parse_task
 from bsha_cli.cli.faults import reporting
-from bsha_cli.errors import UsageError
+from bsha_cli.commands import COMMANDS
+from bsha_cli.errors import UsageError, some
 from bsha_cli.pipeline.tasks import Task
 
 
 @click.command("make", hidden=True, help="Bring the study of the Makefile's variables up to date.")
-def make() -> None:
+@click.argument("target", type=click.Path(path_type=Path), required=False)
+def make(target: Path | None) -> None:
     with reporting(quiet=False, verbose=False):
         from bsha_cli.pipeline.run import run_here
 
         folder = Path(_variable("OUT") or "results").expanduser()
-        run_here(_tasks(folder), folder, "Makefile")
+        tasks = _tasks(folder, whole=target is None)
+        unused = {name.upper() for name in COMMANDS} - {task.command.upper() for task in tasks}
+        if flags := sorted(f"{name}_FLAGS" for name in unused if _variable(f"{name}_FLAGS")):
+            raise UsageError(f"{' and '.join(flags)} would have no effect, as this study has no such step.")
+        run_here(tasks, folder, None, _leading_to(target, tasks) if target else tasks, always=bool(_variable("ALWAYS")))
+
+
+def _leading_to(target: Path, tasks: list[Task]) -> list[Task]:
+    target = target.parent if target.name == "summary.json" else target
+    needed: list[Task] = []
+    for task in reversed(tasks):
+        if task.out.resolve() == target.resolve() or any(later.reads(task.out) for later in needed):
+            needed.insert(0, task)
+    if not needed:
+        raise UsageError(f"This study has no {target}. It has {some((task.out for task in tasks), 20)}.")
+    return needed
 
 
 def _variable(name: str) -> str:
@@ -45,7 +62,7 @@ def _flags(name: str, several: bool = True) -> list[str]:
     return [f"--{name.lower()}={Path(path).expanduser()}" for path in paths]
 
 
-def _tasks(folder: Path) -> list[Task]:
+def _tasks(folder: Path, whole: bool) -> list[Task]:
     tasks = []
 
     def add(command: str, out: str, *arguments: str, inputs: tuple[Path, ...] = ()) -> Path:
@@ -57,8 +74,9 @@ def _tasks(folder: Path) -> list[Task]:
         tasks.append(parse_task(command, [*arguments, *flags, f"--out={folder / out}", "--", *map(str, inputs)]))
         return folder / out
 
-    if sum(bool(_variable(name)) for name in ("BFILE", "PFILE", "GRM", "FAMILIES")) != 1:
-        raise UsageError("Set exactly one of BFILE, PFILE, GRM and FAMILIES. The Makefile's top explains them.")
+    for names in (("BFILE", "PFILE", "GRM", "FAMILIES"), ("PATTERN", "LIST")):
+        if sum(bool(_variable(name)) for name in names) not in ((1,) if whole else (0, 1)):
+            raise UsageError(f"Set exactly one of {', '.join(names)}. The Makefile's top explains them.")
     if table := _variable("FAMILIES"):
         relations = add("families", "families.h5", inputs=(Path(table).expanduser(),))
     elif matrix := _variable("GRM"):

@@ -130,10 +130,16 @@ def _split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterat
     start = 1
     for row in reader:
         if any(map(str.strip, row)):
-            if strict and reader.line_num - start > 20:
-                raise csv.Error(f"the row on line {start} runs on for {reader.line_num - start} lines")
+            # A note may run over lines, but one that holds a row's separators has swallowed the next person.
+            further = reader.line_num - start
+            if strict and further and (further > 20 or _holds_rows(row, separator)):
+                raise csv.Error(f"the row on line {start} runs on to line {reader.line_num}")
             yield start, row
         start = reader.line_num + 1
+
+
+def _holds_rows(row: list[str], separator: str) -> bool:
+    return separator == " " or any(cell.partition("\n")[2].count(separator) >= max(len(row) - 1, 1) for cell in row)
 
 
 def _fit(lines: list[str], separator: str) -> tuple[bool, float]:

@@ -27,7 +27,11 @@ def missing_codes(values: Array) -> Array:
     # A centred scale, such as -5, -4, … 5, leads up to the rest.
     centred = np.isin([-2, -1], values).all() and rest[0] <= 1
     negative = (values < 0) & (rest[0] >= 0) & (rest[-1] > 0) & (not centred)
-    return coded & apart & (negative | (np.isin(values, _LONG) & (distance > np.ptp(rest))))
+    repeated = np.isin(
+        values, [code for code in np.unique(values[coded]) if code <= -999 and np.sum(values == code) > 2]
+    )
+    repeated &= len(rest) > 0.9 * np.sum(~coded & ~np.isnan(values))  # where other values hardly ever are
+    return repeated | (coded & apart & (negative | (np.isin(values, _LONG) & (distance > np.ptp(rest)))))
 
 
 def is_plinks_missing(values: Array, cells: Sequence[str]) -> bool:

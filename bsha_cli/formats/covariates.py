@@ -10,6 +10,7 @@ import numpy as np
 from bsha_cli.arrays import Array
 from bsha_cli.errors import Advice, InputError, UsageError, some
 from bsha_cli.formats.formula import Formula
+from bsha_cli.formats.layouts import is_number
 from bsha_cli.formats.tables import Table, without_codes
 from bsha_cli.progress import log
 from bsha_cli.settings import ProjectSettings
@@ -25,7 +26,7 @@ _QUANTITY = re.compile(
 )
 _IDENTIFIER = re.compile(
     r"(subject|subj|sub|participant|patient|family|fam|image|scan|record|row|[efiprmu]|pt|gu|uu|lonu|imageu)?id|"
-    r"subject|participant|subjectkey|family|index|idx|row|rownum|unnamed"
+    r"subject|participant|subjectkey|family|index|idx|row|rownum|unnamed|mrn"
 )
 _MOST_UNNAMED_LEVELS, _PEOPLE_IN_A_LEVEL = 30, 8
 _MISSING_LABELS = ("missing", "unknown", "?", "--", "-9", "-99", "-999", "-9999")
@@ -126,25 +127,31 @@ def _read(table: Table, name: str, labels: bool, numeric: bool, raw: bool) -> Ar
 
 
 def _labels(table: Table, name: str) -> Array:
-    """plink2 writes NONE for a missing label. "None" is as often a level, and so is the commonest label."""
+    """plink2 writes NONE for a missing label. "None" is as often a level, as is another table's commonest label."""
     labels, cells = table.labels(name), table.columns[name]
-    plinks = np.array(cells) == "NONE" if Counter(cells).most_common(1)[0][0] != "NONE" else False
+    plinks = np.array(cells) == "NONE" if table.plink or Counter(cells).most_common(1)[0][0] != "NONE" else False
     return np.where(np.isin(labels, _MISSING_LABELS) | plinks, "", labels)
 
 
 def _numbers_with_unit(table: Table, name: str, numeric: bool) -> Array | None:
     """Such as DICOM's ages, 061Y; None for any other column."""
-    labels = table.labels(name).tolist()
-    parts = {label: _WITH_UNIT.fullmatch(label) for label in set(labels) - {""}}
-    found = {label: part for label, part in parts.items() if part}
-    if not found or len(found) < len(parts) or not (numeric or len(found) >= _FEWEST_MEASURED):
-        return None
-    if not numeric and _is_named(name, _LABEL):
+    labels = [label.replace("−", "-").replace(",", ".") for label in _labels(table, name).tolist()]
+    distinct = set(labels) - {""}
+    found = {label: part for label in distinct if (part := _WITH_UNIT.fullmatch(label))}
+    if 2 * len(found) <= len(distinct) or not (
+        numeric or (len(found) >= _FEWEST_MEASURED and not _is_named(name, _LABEL))
+    ):
         return None
     units = Counter(part[2] for part in found.values())
     if len(units) == 1:
+        numbers = {label: found[label][1] if label in found else label or "nan" for label in {*distinct, ""}}
+        if odd := [row for row, label in enumerate(labels) if label and not is_number(numbers[label])]:
+            raise InputError(
+                f"{table.path}, line {table.lines[odd[0]]}: {table.columns[name][odd[0]]!r} in the numeric column "
+                f"{name!r} is not a number. Mend it or leave it empty."
+            )
         log.info(f"The column {name!r} is read as numbers, without their unit {some(units)}.")
-        return np.array([float(found[label][1]) if label else np.nan for label in labels])
+        return np.array([float(numbers[label]) for label in labels])
     if numeric or max(units.values()) >= _FEWEST_MEASURED:
         raise InputError(
             f"The column {name!r} of {table.path} has numbers in several units ({some(units)}). Give them in one unit.",
@@ -183,9 +190,10 @@ def _identifies_rows(table: Table, name: str, raw: bool) -> bool:
     whole = all(map(str.isdecimal, present))
     if distinct <= max(len(present) / 3, 5) or (raw and whole):
         return False
-    if whole and distinct == len(present) > 20 and not _is_named(name, _QUANTITY):
+    if whole and distinct == len(present) > 20:
         numbers = present.astype(float)
-        if np.ptp(numbers) < 1.1 * distinct or (np.all(np.diff(numbers) > 0) and np.ptp(numbers) < 4 * distinct):
+        dense = np.ptp(numbers) < distinct * (4 if np.all(np.diff(numbers) > 0) else 1.1)
+        if dense and (numbers.min() <= 1 or not _is_named(name, _QUANTITY)):
             return True
     measured = not whole and all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", label) for label in present[:50])
     return _is_named(name, _IDENTIFIER) and not _is_named(name, _QUANTITY) and not measured

@@ -9,7 +9,7 @@ import numpy as np
 
 from bsha_cli.arrays import Array
 from bsha_cli.errors import InputError, some
-from bsha_cli.formats.layouts import MISSING, is_number, simplified
+from bsha_cli.formats.layouts import MISSING, simplified
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import Table
 from bsha_cli.limits import MAX_FAMILY_SIZE
@@ -139,7 +139,8 @@ def _differ(column: Sequence[str], a: int, b: int) -> bool:
 
 def _identifiers(table: Table, *names: str) -> list[str]:
     cells = table.columns[name] if (name := table.named(*names)) else [""] * len(table.people)
-    return ["" if cell.casefold() in MISSING else cell for cell in cells]
+    # Whole numbers beside missing ones are often saved as 1.0.
+    return ["" if cell.casefold() in MISSING else re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in cells]
 
 
 def _labels(table: Table, *names: str) -> list[str]:
@@ -209,7 +210,8 @@ def _labelled_pairs(
         raise InputError(f"{table.path} gives no family for the twins {some(table.people.iid[lost])}.")
     births = zip(zygosity, family, mother, _identifiers(table, "pair", "pair_id", "twin_pair"), strict=True)
     clones, twins, contradictory = [], [], []
-    ages = [float(age.replace(",", ".")) if is_number(age) else np.nan for age in _labels(table, "Age_in_Yrs", "age")]
+    starts = (re.match(r"\d+([.,]\d+)?", age) for age in _labels(table, "Age_in_Yrs", "age"))  # also of 22-25
+    ages = [float(start[0].replace(",", ".")) if start else np.nan for start in starts]
     for rows in _rows_by(label and tuple(birth) for label, *birth in births):
         mz, dz = ([row for row in rows if zygosity[row] == label] for label in ("MZ", "DZ"))
         if len(mz) > 3:

@@ -14,9 +14,12 @@ from bsha_cli.formats.tables import read_tables
 from bsha_cli.progress import log
 
 _IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz", ".mgh", ".mgz", ".gii", ".gii.gz")
-_FREESURFER_FILE = re.compile(r"(^|/)[lr]h\.[^/]+$")
+_FREESURFER_FILE = re.compile(r"(^|[/._])[lr]h[._][^/]+$")
 _ADNI_ID = re.compile(r"\d{3}_S_\d{4,}")
-_VISIT = re.compile(r"(ses|run|acq|rec|task|space|desc|visit|session|wave|tp|time|v|m)-?\d|[a-z]+-|bl$", re.IGNORECASE)
+_VISIT = re.compile(
+    r"(ses|run|acq|rec|task|space|desc|visit|session|wave|tp|time|v|m)-?\d|[a-z]+-|bl$|(19|20)\d\d-?[01]\d-?[0-3]\d",
+    re.IGNORECASE,
+)
 # Each person's file, or two for the hemispheres.
 ImageFiles = tuple[People, list[tuple[Path, ...]]]
 
@@ -57,14 +60,14 @@ def _whole_ids(pattern: str, matches: list[tuple[dict[str, str], Path]], each: i
     longest = [fields["id"] for fields, _ in match_pattern(pattern, "id", "hemi", greedy=True)]
     if all(adni := [_ADNI_ID.match(name) for name in longest]):
         return [found[0] for found in adni if found]
+    if sum(times == each for times in Counter(shortest).values()) > 0.75 * len(set(shortest)):
+        return shortest  # any who repeat have several visits
     parts = [name.split(joint[1]) for name in longest]
     for count in range(1, max(map(len, parts)) + 1):
         if any(_VISIT.match(part) for own in parts for part in own[1:count]):
             break
         names = [joint[1].join(own[:count]) for own in parts]
         if max(Counter(names).values()) == each:
-            if count > 1:
-                log.info(f"IDs are taken to hold {joint[1]!r}, as in {names[0]!r}, since shorter ones would repeat.")
             return names
     return shortest
 

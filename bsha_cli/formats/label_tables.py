@@ -12,15 +12,17 @@ from bsha_cli.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.images import readable
 from bsha_cli.formats.layouts import is_number, simplified
+from bsha_cli.limits import require_at_most
 from bsha_cli.progress import log
 
 _BACKGROUND = re.compile(
-    r"background|unknown|unclassified|unlabell?ed|unassigned|clearlabel|none|outside|.*medialwall|"
+    r"background|unknown|unclassified|unlabell?ed|unassigned|clearlabel|none|outside|bg|air|.*medialwall|"
 )
 _WHOLE = re.compile(r"(\d+)([.,]0*)?")
 _COLOUR = re.compile(r"(#|0x)[0-9a-f]{3,8}|rgba?\(.*\)", re.IGNORECASE)
 _CODE_HEADER = re.compile(r"(label|region|roi|parcel)?(index|idx|id|code|value|number|no|intensity)|label|roi")
 _NAME_HEADER = re.compile(r"(label|region|roi|parcel|structure)?name|label|region|structure|roi")
+_MOST_CELLS = 2_000_000
 Pairs = list[tuple[int, str]]
 
 
@@ -59,7 +61,8 @@ def _from_xml(path: Path, codes: Array) -> Pairs:
 
 def _from_table(path: Path, codes: Array) -> Pairs:
     cells = read_cells(path)
-    rows = [row for row in cells.rows if not row[0].startswith("#")]
+    require_at_most(cells.length * max(map(len, cells.head)), _MOST_CELLS, "cells", path)
+    rows = [row for row in map(_before_comment, cells.rows) if row]
     words = [" ".join(row).split() for row in rows]
     if len(rows) > 1 and len(rows) % 2 == 0 and all(len(row) == 5 and all(map(is_number, row)) for row in words[1::2]):
         return [(int(key[0]), " ".join(name)) for name, key in zip(words[::2], words[1::2], strict=True)]  # Workbench's
@@ -69,7 +72,9 @@ def _from_table(path: Path, codes: Array) -> Pairs:
             path, [(", " if cells.separator == "," else " ").join(filter(None, row)) for row in rows], codes
         )
     above = rows[: rows.index(coded[0])]
-    header = above[-1] if above and len(coded[0]) - len(above[-1]) in (0, 1) else []
+    # With spaces between the cells, only a second number tells R's row names from a name of two words.
+    row_names = cells.separator != " " or all(_WHOLE.fullmatch(cell) for cell in coded[0][:2])
+    header = above[-1] if above and len(coded[0]) - len(above[-1]) in (0, row_names) else []
     header = [""] * (len(coded[0]) - len(header)) + header if header else []  # R leaves its row names unheaded
     if cells.separator == " " and not (header and len(set(map(len, coded))) == 1):
         header, coded = [], _with_names_joined(coded)
@@ -80,10 +85,15 @@ def _from_table(path: Path, codes: Array) -> Pairs:
     return _counted_from_one(path, [(code, name) for code, name in zip(numbers, names, strict=False) if name], codes)
 
 
+def _before_comment(row: list[str]) -> list[str]:
+    starts = (n for n, cell in enumerate(row) if cell.startswith("#") and not (n and _COLOUR.fullmatch(cell)))
+    return row[: next(starts, None)]
+
+
 def _is_list_of_names(rows: list[list[str]], codes: Array) -> bool:
     """Such as "Area 4" and "Area 6", whose numbers are not the image's codes."""
     last = {int(found[1]) for row in rows if (found := _WHOLE.fullmatch(row[-1]))}
-    fits = len(last) >= len(rows) - 1 and set(codes.tolist()) <= last
+    fits = len({tuple(row[:-1]) for row in rows}) == len(rows) <= len(last) + 1 and set(codes.tolist()) <= last
     return not fits and not any(_WHOLE.fullmatch(row[0]) for row in rows) and len(rows) - codes.max(initial=0) in (0, 1)
 
 
@@ -106,8 +116,9 @@ def _with_names_joined(rows: list[list[str]]) -> list[list[str]]:
         return next((n for n, cell in enumerate(cells) if not (is_number(cell) or _COLOUR.fullmatch(cell))), len(cells))
 
     before, after = min(map(numbers, rows)), min(numbers(row[::-1]) for row in rows)
-    if before and after in (1, 5) and not _are_other_codes([row[-after] for row in rows], rows):
-        after -= 1  # "1 Area 4", perhaps with four numbers for its colour
+    alike = 2 * len({tuple(row[before : len(row) - after]) for row in rows}) <= len(rows)
+    if before and ((after == 1 and not _are_other_codes([row[-1] for row in rows], rows)) or (after > 3 and alike)):
+        after -= 1  # "1 Area 4", perhaps with a colour after it
     return [[*row[:before], " ".join(row[before : len(row) - after]), *row[len(row) - after :]] for row in rows]
 
 
@@ -123,10 +134,11 @@ def _name_column(columns: dict[int, tuple[str, ...]], headings: dict[int, str]) 
         place: column
         for place, column in columns.items()
         if 2 * sum(bool(cell) and not is_number(cell) and not _COLOUR.fullmatch(cell) for cell in column) > len(column)
+        and not re.search("colou?r|hex|rgb", headings.get(place, ""))
     }
 
-    def merit(place: int) -> tuple[int, bool]:
-        return len(set(text[place])), bool(_NAME_HEADER.fullmatch(headings.get(place, "")))
+    def merit(place: int) -> tuple[bool, int]:
+        return bool(_NAME_HEADER.fullmatch(headings.get(place, ""))), len(set(text[place]))
 
     return text[max(text, key=merit)] if text else ()
 

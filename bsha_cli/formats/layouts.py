@@ -54,6 +54,12 @@ class Layout:
         """From the best of the leading rows that name an ID column, so that a title above it is passed over."""
         rows = cells.head
         found = [place for place, row in enumerate(rows[:_TITLE_ROWS]) if _id_place(row, id_columns) is not None]
+        # A comment may speak of subjects or IDs. NumPy's header, "# id,age", has as many cells as the rows.
+        prose = (place for place in found if re.match(r"#\s", cells.separator.join(rows[place])))
+        found = sorted(
+            set(found)
+            - {n for n in prose if cells.separator == " " or len(rows[n]) != len(rows[-1]) or len(rows[n]) == 1}
+        )
         if not found:
             return None
         place = max(found, key=lambda place: (len(rows[place]) == len(rows[-1]), sum(map(bool, rows[place])), -place))
@@ -80,6 +86,8 @@ class Layout:
         ids = width - values if values is not None else min(width - 1, 2)
         if values is None and ids == 2 and _are_measurements([row[1] for row in rows if len(row) > 1]):
             ids = 1 - _are_measurements([row[0] for row in rows])
+        elif values is None and ids == 2 and len(rest) > 9 and _is_one_id(rows):
+            ids = 1
         words = [text and (place >= ids or first[place].isalpha()) for place, text in enumerate(is_text)]
         headed = width > 1 and any(word and number for word, number in zip(words, numeric, strict=True))
         repetitive = 1 <= ids <= 2 and 2 * len({tuple(row[:ids]) for row in rest}) < len(rest)
@@ -101,6 +109,12 @@ class Layout:
 def _are_measurements(cells: list[str]) -> bool:
     """Fractions, which no ID is."""
     return 2 * sum(is_number(cell) and float(cell.replace(",", ".")) % 1 != 0 for cell in cells) > len(cells)
+
+
+def _is_one_id(rows: list[list[str]]) -> bool:
+    """Whether the second column repeats though the first does not, as no IID beside its FID would."""
+    first, second = ({row[place] for row in rows if len(row) > place} for place in (0, 1))
+    return len(second) < len(first) == len(rows)
 
 
 def _describes_columns(body: list[list[str]], iid: int) -> bool:

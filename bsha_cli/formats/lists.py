@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -53,14 +54,15 @@ def _name_absent(absent: Array, asked: People, people: People) -> None:
 def _read(path: Path, id_columns: Sequence[str], study: People) -> People:
     """A table, PLINK's FID and IID, or IDs as typed. Which of the last two it is, the `study`'s own IDs tell."""
     cells = read_cells(path, comments=True, may_be_empty=True)
-    if (layout := Layout.find(cells, id_columns)) and len(cells.head) > layout.start:
+    layout, names = Layout.find(cells, id_columns), set(study.iid.tolist())
+    if layout and len(cells.head) > layout.start and len(list(filter(None, layout.header))) > 1:
         return ids_of(cells, id_columns, repeats=True)
-    names = set(study.iid.tolist())
-    rows = [
-        [word for cell in row for word in ([cell] if cell in names else re.split(r"[\s,;]+", cell)) if word]
-        for row in ([] if layout else cells.rows)
-        if not row[0].startswith("#")
-    ]
+    numbered = all(re.search(r"\d", name) for name in names)
+    rows = []
+    for row in cells.rows[layout.start if layout else 0 :]:
+        words = [word for cell in row for word in ([cell] if cell in names else re.split(r"[\s,;]+", cell)) if word]
+        if words and not words[0].startswith("#"):  # where IDs have digits, a plain word after one starts a note
+            rows.append(words[:1] + list(takewhile(lambda word: not numbered or re.search(r"\d", word), words[1:])))
     known = set(study.pairs) if any(study.fid) else set()
     if rows and all(len(row) > 1 for row in rows):
         first, second = (_share_known([row[place] for row in rows], study) for place in (0, 1))
@@ -74,7 +76,7 @@ def _read(path: Path, id_columns: Sequence[str], study: People) -> People:
                 f"{path} has two IDs on a line, as in {' '.join(rows[0][:2])!r}, and both are people of the study. "
                 "If they are a family and a person, head the columns FID and IID. Otherwise put one ID on a line."
             )
-        if len(rows) > 1 and not second:
+        if len(rows) > 1 and not _share_known([word for row in rows for word in row[1:]], study):
             rows = [row[:1] for row in rows]  # each with a note beside it
     return People.of(list(dict.fromkeys(word for row in rows for word in row)), None, path)
 

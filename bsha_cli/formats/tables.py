@@ -218,6 +218,11 @@ def table_of(
     wanted = set(matching(list(names.values()), only) if only else names.values())
     places = [place for place, name in names.items() if name in wanted]
     choice = _Choice(path, header, where)
+    if any(simplified(each.partition("=")[0]) == simplified(header[layout.iid]) for each in where):
+        raise InputError(  # settings are copied into results, which hold no IDs
+            f"--where cannot choose by {header[layout.iid]}, the ID column of {path}.",
+            Advice("--keep", "List the people in a file for --keep."),
+        )
     lines, pieces = _gather(cells, layout, choice, id_places + places, watch)
     iid, *fid = ([cell.strip() for piece in own for cell in piece.split("\0")] for own in pieces[: len(id_places)])
     if "" in iid:
@@ -290,8 +295,9 @@ class _Choice:
 def _body(cells: Cells, layout: Layout) -> Iterator[Row]:
     """The people's rows at the header's width. Only trailing empty cells may be added or lost."""
     header, iid = layout.header, layout.iid
+    starts_with_value = 0 not in (iid, layout.fid) and bool(header[0])  # which may be #N/A
     for line, row in islice(cells.stream(), layout.start, None):
-        if row[0].lstrip().startswith("#"):
+        if row[0].lstrip().startswith("#") and not (starts_with_value and len(row) == len(header)):
             continue
         if len(row) != len(header):
             if any(map(str.strip, row[len(header) :])) or any(header[len(row) :]):
@@ -327,7 +333,10 @@ def _gather(
 
 def read_ids(path: Path, id_columns: Sequence[str] = ()) -> People:
     """People in order: bare IDs, FID and IID, a .fam file, or any table with an ID column."""
-    return ids_of(read_cells(path, comments=True), id_columns)
+    cells = read_cells(path, comments=True)
+    if len(cells.head) == 1 and len(cells.head[0]) > 2:  # typed on one line
+        return People.of(list(filter(None, cells.head[0])), None, path)
+    return ids_of(cells, id_columns)
 
 
 def ids_of(cells: Cells, id_columns: Sequence[str], repeats: bool = False) -> People:

@@ -1,10 +1,13 @@
 """What a config has written to its folder, so that outputs which it no longer asks for can go."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from bsha_cli.errors import InputError, some
 from bsha_cli.formats import store
 from bsha_cli.formats.files import atomic_output
 from bsha_cli.formats.folders import own_files, read_summary
@@ -14,20 +17,42 @@ from bsha_cli.progress import log
 from bsha_cli.steps.provenance import record_of
 
 _NAME = ".bsha-outputs.json"
+_MAKE = "make study"
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """Of the outputs in `folder`, those of the config or Makefile `owner`. Others' are never touched."""
+    """Of the outputs in `folder`, those of `owner`: a config's path from there, or Make. Others' are left alone."""
 
     folder: Path
     owner: str
 
+    @classmethod
+    def prepare(cls, folder: Path, config: Path | None, tasks: list[Task]) -> Self:
+        """Clear the way for the `tasks`."""
+        for number, task in enumerate(tasks):
+            if task.out.is_file() and any(earlier.reads(task.out) for earlier in tasks[:number]):
+                raise InputError(f"{task.out} is an input of this study, and {task.command} would replace it. Move it.")
+        ledger = cls(folder, os.path.relpath(config.resolve(), folder.resolve()) if config else _MAKE)
+        if not (folder / _NAME).exists():
+            ledger._tell_of_strangers(tasks)
+        ledger._clear_dropped(tasks)
+        return ledger
+
+    def _tell_of_strangers(self, tasks: list[Task]) -> None:
+        """Maps with no record may be an earlier run's, or the user's own."""
+        maps = {path.parent for path in self.folder.glob("maps/*/summary.json")} - {task.out for task in tasks}
+        if maps:
+            log.warning(f"This run does not write {some(sorted(maps))}, which may be out of date. They are left alone.")
+
     def _read(self) -> dict[str, dict[str, str]]:
-        """For each owner, each output's mark."""
+        """For each owner, each output's mark. This owner takes over from a config that is gone, or renamed."""
+        every: dict[str, dict[str, str]] = {}
         with suppress(OSError, ValueError):
-            return dict(json.loads((self.folder / _NAME).read_text("utf-8")))
-        return {}
+            for owner, outputs in dict(json.loads((self.folder / _NAME).read_text("utf-8"))).items():
+                there = owner == _MAKE or (self.folder / owner).exists()
+                every.setdefault(owner if there else self.owner, {}).update(outputs)
+        return every
 
     def _write(self, own: dict[str, str]) -> None:
         if (every := self._read()).get(self.owner, {}) != own:
@@ -41,7 +66,7 @@ class Ledger:
         """Once its output is current."""
         self._write(self._read().get(self.owner, {}) | {self._name(task): _mark(task.out)})
 
-    def clear_dropped(self, tasks: list[Task]) -> None:
+    def _clear_dropped(self, tasks: list[Task]) -> None:
         """Remove outputs that none of the `tasks` writes, unless they were changed or something still reads them."""
         every, planned = self._read(), set(map(self._name, tasks))
         own = every.pop(self.owner, {})

@@ -31,9 +31,9 @@ def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, run
         from bsha_cli.pipeline.slurm import run_on_slurm
 
         run_on_slurm(plan)
-        _tell_where(plan.folder)
     else:
-        run_here(plan.tasks, plan.folder, plan.path.name)
+        run_here(plan.tasks, plan.folder, plan.path, plan.tasks)
+    log.info(f"The maps are in {plan.folder / 'maps'}, and the report is {plan.folder / 'report.html'}.")
     return plan.folder
 
 
@@ -45,19 +45,13 @@ def raise_all(problems: list[BshaError]) -> None:
         raise kind(f"{len(problems)} problems:" + "".join(f"\n  - {problem}" for problem in problems))
 
 
-def run_here(tasks: list[Task], folder: Path, owner: str) -> None:
-    """Run those of the `tasks` that are stale. `owner` names the config or Makefile that they come from."""
-    ledger = Ledger(folder, owner)
-    ledger.clear_dropped(tasks)
-    for task in tasks:
-        if task.is_current():
+def run_here(tasks: list[Task], folder: Path, config: Path | None, wanted: list[Task], always: bool = False) -> None:
+    """Of all the `tasks` of a `config`, or else of the Makefile, run the `wanted` ones that are stale."""
+    ledger = Ledger.prepare(folder, config, tasks)
+    for task in wanted:
+        if not always and task.is_current():
             log.info(f"{task.command}: {task.out} is up to date.")
         else:
             log.info(f"{task.command}:")
             task.run()
         ledger.record(task)
-    _tell_where(folder)
-
-
-def _tell_where(folder: Path) -> None:
-    log.info(f"The maps are in {folder / 'maps'}, and the report is {folder / 'report.html'}.")

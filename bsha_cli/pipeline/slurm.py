@@ -77,8 +77,7 @@ def run_on_slurm(plan: Plan) -> None:
     """Submit the steps that are stale or follow a stale one, and wait for them."""
     if not shutil.which("sbatch"):
         raise UsageError("--executor slurm needs sbatch, which is not on the PATH. Run it on a login node.")
-    resources, ledger = read_resources(plan), Ledger(plan.folder, plan.path.name)
-    ledger.clear_dropped(plan.tasks)
+    resources, ledger = read_resources(plan), Ledger.prepare(plan.folder, plan.path, plan.tasks)
     jobs: dict[Any, Task] = {}
     last: dict[Path, list[Any]] = {}  # the jobs after which an output is there
 

@@ -83,7 +83,9 @@ def merge(job: Job, parts: list[store.Stored]) -> None:
 def _guard_export(job: Job, prefix: Path) -> list[Path]:
     """Files in GCTA's layout are ours to replace only if they are as the earlier output exported them."""
     paths = [with_suffix(prefix, suffix) for suffix in GCTA_SUFFIXES]
-    if prefix.name in ("", "..") or job.out.resolve() in map(Path.resolve, paths):
+    if job.out.resolve() in map(Path.resolve, paths):
+        raise UsageError(f"{job.out} is one of the files that --gcta writes. Choose another name for the output.")
+    if prefix.name in ("", ".."):
         raise UsageError(
             f"--gcta takes the start of three new files' names, such as results/study, not {str(prefix)!r}."
         )

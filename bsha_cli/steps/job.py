@@ -162,7 +162,7 @@ class Job:
         names = {Path(each["path"]).name for each in self.inputs if "path" in each}
         for person in (person.removeprefix("sub-") for person in ids):
             for name in [name for name in names if person in name]:
-                if re.search(rf"(?<![^\W_]){re.escape(person)}(?![^\W_])", name):
+                if len(person) > 3 or re.search(rf"(?<![^\W_]){re.escape(person)}(?![^\W_])", name):
                     self._hidden |= {name, f"{name.split('.')[0]}_"}  # the latter starts a headerless table's columns
 
     def _public(self, value: Any) -> Any:

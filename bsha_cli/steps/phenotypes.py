@@ -253,7 +253,8 @@ def _gather(job: Job, file: h5py.File, images: Images, space: Space, height: int
 def _write_images(job: Job, images: Images, space: Space, height: int) -> None:
     with job.write() as file:
         _gather(job, file, images, space, height)
-        log.info(f"{len(images.people):,} people and {number_of(job.summary['n_voxels'], space.unit)}.")
+        voxels = number_of(job.summary["n_voxels"], space.unit)
+        log.info(f"{len(images.people):,} people, from {images.people.iid[0]} on, and {voxels}.")
         store.write_tree(file, {"people": images.people.tree(), "space": space.tree()})
 
 

@@ -51,6 +51,8 @@ def test_fsls_xml_is_numbered_by_its_type(kind, first):
         "gamma\nalpha\nbeta\n",
         "Background\ngamma\nalpha\nbeta\n",
         "gamma\n1 10 20 30 255\nalpha\n2 40 50 60 255\nbeta\n3 70 80 90 255\n",
+        "1 gamma 255 0 0 0 # left\n2 alpha 0 255 0 0\n3 beta 0 0 255 0\n",
+        "index,color,description\n1,ff0000,gamma\n2,00ff0a,alpha\n3,0000ff,beta\n",
         "alpha 2\nbeta 3\ngamma 1\n",
         "0 gamma\n1 alpha\n2 beta\n",
         "1 gamma 2001\n2 alpha 2002\n3 beta 2101\n",
@@ -68,6 +70,11 @@ def test_tables_of_labels(content):
         ("1 Area 3\n2 Area 1\n3 Area 2\n", ["Area 3", "Area 1", "Area 2"]),
         ("1 Area 4\n2 Zone 6\n3 Field 17\n", ["Area 4", "Zone 6", "Field 17"]),
         ("Area 4\nLeft insula\nArea 17\n", ["Area 4", "Left insula", "Area 17"]),
+        ("index name\n1 Left pole\n2 Right pole\n3 Left insula\n", ["Left pole", "Right pole", "Left insula"]),
+        ("index name\n1 Area 4\n2 Area 6\n3 Area 17\n", ["Area 4", "Area 6", "Area 17"]),
+        ("1 Area 4 255 0 0\n2 Area 6 0 255 0\n3 Area 8 0 0 255\n", ["Area 4", "Area 6", "Area 8"]),
+        ("Area 3\nArea 1\nArea 2\n", ["Area 3", "Area 1", "Area 2"]),
+        ("index,name,shade\n1,Pole,red\n2,Pole,blue\n3,Insula,green\n", ["Pole", "Pole", "Insula"]),
         ("Gyrus, anterior\nPole\nInsula\n", ["Gyrus, anterior", "Pole", "Insula"]),
     ],
 )
@@ -120,6 +127,11 @@ STUDY = People.of(list("abcdefg"), ["f1", "f1", "f2", "f3", "f4", "f5", "f6"], "
         ("a b\nc\nd e f\n", "abcdef"),
         ("a # motion\nb\t# no T1, rescanned\n# c\n", "ab"),
         ("a motion\nb artefact\n", "ab"),
+        ("# bad subject scans\na b c d\n", "abcd"),
+        ("a\nb\n# ID\nc\n", "abc"),
+        ("# subject list\na motion artefact\nb no scan\n", "ab"),
+        ("IID\na b c\n", "abc"),
+        ("a typo c\nd slip f\n", "acdf"),
         ("f1 a\n", "a"),
         ("a a\nb b\n", "ab"),
         ("0 a\n0 c # why\n", "ac"),
@@ -135,6 +147,12 @@ def test_lists_as_people_type_them(content, removed, caplog):
     masks = listed(STUDY, None, write("list.txt", content), (), pytest.fail)
     assert "".join(STUDY.iid[~masks[0][0]] if masks else "") == removed
     assert ("'typo'" in caplog.text) == ("typo" in content)
+
+
+def test_a_note_may_name_somebody_else():
+    study = People.of(["s1", "s5", "s6"], None, "study")
+    ((kept, _),) = listed(study, None, write("list.txt", "s1,duplicate of s5\n"), (), pytest.fail)
+    assert kept.tolist() == [False, True, True]
 
 
 def test_lists_that_could_mean_two_things_or_nobody_stop():
@@ -158,6 +176,18 @@ def test_only_a_row_of_descriptions_is_passed_over():
     assert len(table_of("id,a,b,c,d,e\np1,New York,Siemens Prisma,not known,left hand,a b\np2,x,x,x,x,x\n").people) == 2
     found = table_of("src_subject_id\tage\nSubject ID how it's defined in lab/project\tAge in months\na\t1\nb\t2\n")
     assert found.numbers("age").tolist() == [1, 2]
+
+
+def test_nobody_is_lost_to_a_hash_or_an_open_quote():
+    assert len(table_of("tag,id,x\n#2,a,1\n#N/A,b,2\n# a comment\n3,c,3\n").people) == 3
+    assert len(table_of('id,x,note\na,1,"two\nlines"\nb,2,\n').people) == 2
+    with pytest.raises(InputError, match="quote left open"):
+        table_of('id\tx\tnote\na\t1\t-\nb\t2\t"5 ft\nc\t3\t-\n')
+
+
+def test_one_id_column_without_a_header():
+    found = table_of("".join(f"p{row} {50 + row % 3} 0.{row}\n" for row in range(20)))
+    assert found.people.iid[3] == "p3" and len(found.columns) == 2
 
 
 def test_faults_in_other_columns_are_ignored():
@@ -193,9 +223,10 @@ def test_ids_with_underscores_under_a_wild_pattern(ids):
     assert from_pattern(Path("smwc1{id}_*.nii"))[0].iid.tolist() == ids
 
 
-def test_two_visits_are_not_taken_for_longer_ids():
-    for visit in "12":
-        Path(f"sub-1_ses-{visit}_gm.nii").touch()
+@pytest.mark.parametrize("visits", [("ses-1", "ses-2"), ("20200101", "20210101")])
+def test_two_visits_are_not_taken_for_longer_ids(visits):
+    for visit in visits:
+        Path(f"sub-1_{visit}_gm.nii").touch()
     with pytest.raises(InputError, match="Narrow the pattern"):
         from_pattern(Path("{id}_*.nii"))
 
@@ -303,7 +334,13 @@ def pairs(**columns):
 
 @pytest.mark.parametrize(
     ("ages", "expected"),
-    [([28, 31, 28], [0, 1, 2]), ([28, 29, 33], [0, 1, 2]), ([28, 28, 28], [0, 3, 0]), ([22, 30, 22, 30], [0, 2, 4])],
+    [
+        ([28, 31, 28], [0, 1, 2]),
+        ([28, 29, 33], [0, 1, 2]),
+        (["22-25", "31-35", "22-25"], [0, 1, 2]),
+        ([28, 28, 28], [0, 3, 0]),
+        ([22, 30, 22, 30], [0, 2, 4]),
+    ],
 )
 def test_hcps_twins_are_those_of_one_age(ages, expected):
     assert (
@@ -334,5 +371,5 @@ def test_abcd_from_release_6_and_solar(data):
     columns["zyg__01"] = np.repeat([1, 2, 3], 2)
     assert pairs(participant_id=ids, **{f"gn_y_genrel_{name}": each for name, each in columns.items()}) == [1, 1, 1]
     solar = pd.read_csv(data / "cases/solar-pedigree/ped.csv")
-    assert pairs(**solar) == pairs(**solar, famid=1) == [2, 0, 2]
+    assert pairs(**solar) == pairs(**solar, famid=1) == pairs(**solar.astype(float).astype({"id": int})) == [2, 0, 2]
     assert info("families.h5")["n_samples"] == 8

@@ -87,7 +87,7 @@ def by_config(study, out):
     return bsha("run", write("config.toml", f'output = "{out}"\n' + "".join(lines)))
 
 
-def by_make(study, out):
+def by_make(study, out, *goals):
     variables = {"BSHA": BSHA, "OUT": out}
     for name, own in study.items():
         for key, value in (own or {}).items():
@@ -96,7 +96,13 @@ def by_make(study, out):
             elif value is not None:
                 flags = f"{name.upper()}_FLAGS"
                 variables[flags] = f"{variables.get(flags, '')} --{key.replace('_', '-')} {value}"
-    command = ["make", "-f", ROOT / "Makefile", "study", *(f"{name}={value}" for name, value in variables.items())]
+    command = [
+        "make",
+        "-f",
+        ROOT / "Makefile",
+        *(goals or ["study"]),
+        *(f"{name}={value}" for name, value in variables.items()),
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stderr
@@ -158,6 +164,29 @@ def test_make_takes_any_path_and_several(small, program):
     study["project"]["covariates"] = "sex.csv age.csv"
     assert "atlas.h5 is up to date" in by_make(study, odd / "out put")
     assert info(odd / "out put/projected.h5")["covariates"] == ["sex", "age"]
+
+
+def test_a_file_as_makes_target_runs_only_what_leads_to_it(own, program):
+    program("make")
+    for goals in (["out/grm.h5"], ["-B", "out/grm.h5"]):
+        assert by_make({"genotypes": {"bfile": "genotypes"}}, "out", *goals).count("Wrote") == 2
+    assert sorted(path.name for path in Path("out").glob("*.h5")) == ["genotypes.h5", "grm.h5"]
+
+
+def test_a_renamed_config_takes_over_and_another_one_does_not(own):
+    by_config(settings() | {"sample": None}, "out")
+    text = Path("config.toml").read_text().replace("[estimate]", "[estimate]\nmethod = 'mmhe'")
+    bsha("run", write("other.toml", text))
+    assert Path("out/estimate_reml.h5").exists()
+    Path("config.toml").unlink()
+    bsha("run other.toml")
+    assert not Path("out/estimate_reml.h5").exists()
+
+
+def test_a_run_never_replaces_an_earlier_steps_input(own):
+    study = settings() | {"project": {"covariates": str(Path("covariates.tsv").rename("report.html"))}}
+    with pytest.raises(AssertionError, match="is an input of this study"):
+        by_config(study, ".")
 
 
 def test_dropped_outputs_go_and_the_users_stay(own):

@@ -45,6 +45,10 @@ def read(name, values, header="id", **settings):
         ("x", TWELVE - 6, False, 0),
         ("icv", 1_500_000 + RNG.permutation(200_000)[:PEOPLE], False, 0),
         ("age", [f"{age:03}Y" for age in AGE], False, 0),
+        ("age", np.where(FIRST, "64", [f"{age:03}Y" for age in AGE]), False, 0),
+        *[("age", np.where(FIRST, mark, [f"{age:03}Y" for age in AGE]), False, 3) for mark in ("-9999", "unknown")],
+        ("dose", [f"{age},5 mg" for age in AGE], False, 0),
+        ("icv", np.where(FIRST, -9999, RNG.normal(0, 1e5, PEOPLE)), False, 3),
         ("age", np.where(FIRST, 99, AGE), False, 0),
         *[("age", np.where(FIRST, code, AGE), False, 3) for code in (-9999, -999, -4, -1, 777, 999)],
         ("z", np.where(FIRST, -999, CENTRED), False, 3),
@@ -72,6 +76,7 @@ def test_minus_nine_is_missing_only_where_it_is_plinks_code():
 @pytest.mark.parametrize(
     ("name", "values"),
     [
+        ("n", np.arange(PEOPLE) + 1),
         ("X", np.arange(PEOPLE) + 1),
         ("Unnamed: 0", RNG.permutation(PEOPLE)),
         ("RID", RNG.permutation(5000)[:PEOPLE]),
@@ -147,6 +152,7 @@ def test_lists_and_conditions_choose_the_same_people(lab):
         assert stored("projected.h5", "people/iid").tolist() == women.tolist()
     assert "It has 'M', 'F'" in refused(PROJECT, "--where sex=female").replace("'F', 'M'", "'M', 'F'")
     assert "c.csv has no column 'visit'" in refused(PROJECT, "--where visit=1")
+    assert "--keep" in refused(PROJECT, "--where id=p0001,p0002")
     assert "COLUMN=VALUE" in refused(PROJECT, "--where 'age>70'", code=2)
 
 
