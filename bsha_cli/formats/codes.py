@@ -1,14 +1,14 @@
 """Numbers that stand for a missing value, such as ABIDE's -9999, ADNI's -4 and ABCD's 777 and 999."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from bsha_cli.arrays import Array
 
-_NINES = [10**digits - 1 for digits in range(2, 9)]
-_SHORT = [*range(-9, 0)]
-_LONG = [*_NINES, *(-nines for nines in _NINES), 555, 666, 777, 888, 998, -555, -666, -777, -888, -998, 7777, 8888]
+_SHORT = [*range(-9, 0), -77, -88]
+_LONG = re.compile(r"9{2,}|([5-9])\1{2,}|9{2,}[5-8]")  # the digits of 99, 777, 999.9 or 9998
 _STEPS_APART = 3
 
 
@@ -18,7 +18,11 @@ def missing_codes(values: Array) -> Array:
     A code stands apart if it is further from the rest than they are wide. A negative one among values that are
     never negative need only be several of their steps away, so that -1, 0, 1 stay numbers.
     """
-    coded = np.isin(values, _SHORT + _LONG)
+    distinct = np.unique(values[~np.isnan(values)])
+    # Only the outermost can stand apart, and ABIDE's codes are known by their repeats.
+    tried = [*distinct[:6], *distinct[-6:], -999, -9999, -99999]
+    long = np.isin(values, [v for v in tried if abs(v) >= 99 and _LONG.fullmatch(f"{abs(v):.12g}".replace(".", ""))])
+    coded = np.isin(values, _SHORT) | long
     if not coded.any() or not len(rest := np.unique(values[~coded & ~np.isnan(values)])):
         return np.zeros(len(values), bool)
     distance = np.maximum(rest[0] - values, values - rest[-1])
@@ -31,7 +35,7 @@ def missing_codes(values: Array) -> Array:
         values, [code for code in np.unique(values[coded]) if code <= -999 and np.sum(values == code) > 2]
     )
     repeated &= len(rest) > 0.9 * np.sum(~coded & ~np.isnan(values))  # where other values hardly ever are
-    return repeated | (coded & apart & (negative | (np.isin(values, _LONG) & (distance > np.ptp(rest)))))
+    return repeated | (coded & apart & (negative | (long & (distance > np.ptp(rest)))))
 
 
 def is_plinks_missing(values: Array, cells: Sequence[str]) -> bool:

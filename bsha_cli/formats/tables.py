@@ -165,7 +165,7 @@ class Table:
 def without_codes(table: Table, name: str, values: Array) -> Array:
     """A column's `values`, with NaN for codes such as -9999."""
     if (coded := missing_codes(values)).any():
-        codes = ", ".join(f"{code:.0f}" for code in np.unique(values[coded]))
+        codes = ", ".join(f"{code:.12g}" for code in np.unique(values[coded]))
         log.info(f"In the column {name!r} of {table.path}, {codes} is read as missing ({coded.sum():,} times).")
     return np.where(coded, np.nan, values)
 
@@ -254,9 +254,10 @@ class _Choice:
         self._path, self._header = path, header
         self._texts: dict[int, list[str]] = {}
         simple = [simplified(name) for name in header]
-        self.conditions = tuple(each for each in where if simplified(each.partition("=")[0]) in simple)
-        for column, _, text in (each.partition("=") for each in self.conditions):
-            self._texts.setdefault(simple.index(simplified(column)), []).append(text)
+        for column, _, text in (each.partition("=") for each in where):
+            if simplified(column) in simple:
+                self._texts.setdefault(simple.index(simplified(column)), []).append(text)
+        self.conditions = tuple(f"{header[place]}={','.join(texts)}" for place, texts in self._texts.items())
         self._wanted = {
             place: {_label(value) for text in texts for value in (text, *text.split(","))}
             for place, texts in self._texts.items()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.errors import InputError, number_of, some
 from bsha_cli.formats import store
 from bsha_cli.formats.families import COLUMNS, Families, read_families
 from bsha_cli.formats.files import PathLike
@@ -34,11 +34,12 @@ def families(
 
 
 def describe(pedigree: Pedigree) -> str:
+    counts = pedigree.counts()
     return (
         "{people:,} people in {n_families:,} families, with {n_mz_pairs:,} MZ pairs, {n_dz_pairs:,} DZ pairs, "
         "{n_sibling_pairs:,} pairs of siblings, {n_half_sibling_pairs:,} of half-siblings and "
-        "{n_singletons:,} singletons"
-    ).format(people=len(pedigree), **pedigree.counts())
+        "{alone}"
+    ).format(people=len(pedigree), alone=number_of(counts["n_singletons"], "singletons"), **counts)
 
 
 def _related(found: Families, rows: Array) -> str:

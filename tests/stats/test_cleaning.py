@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from bsha_cli.stats.cleaning.groups import Grouping
+from bsha_cli.stats.cleaning.marking import mark
 from bsha_cli.stats.cleaning.voxels import Cleaner
 from bsha_cli.stats.residuals import orthonormal_design, remove_covariates
 
@@ -51,6 +52,23 @@ def test_normal_scores_of_an_even_a_skewed_and_a_piled_voxel(image):
         restored = np.linalg.norm(cleaned.values[row]) * cleaned.unit[row]
         assert restored == pytest.approx(np.linalg.norm(least_squares(y[row], x)), rel=1e-4)
     assert cleaned.piled.tolist() == [False, False, True]
+
+
+def test_zeros_are_gaps_in_grey_matter_but_not_at_a_floor():
+    rng = np.random.default_rng(3)
+    grey, floored = rng.beta(3, 4.5, (600, 200)), np.maximum(rng.normal(1.65, 1, (600, 200)), 0)
+    grey[:30] = 0
+    assert np.mean(mark(grey, image=True).count == 570) > 0.97
+    assert np.mean(mark(floored, image=True).count == 600) > 0.9
+
+
+def test_one_wild_value_does_not_decide_the_covariates_fit():
+    rng = np.random.default_rng(4)
+    _, design = people(rng)
+    sound = rng.normal(size=300)
+    spiked = np.where(np.arange(300) == sound.argmax(), 1e5, sound)
+    cleaned = Cleaner(design, [], True, raw=False, normalise=True)(np.column_stack([sound, spiked]))
+    assert np.corrcoef(cleaned.values)[0, 1] > 0.995
 
 
 def test_a_trait_with_few_values_is_left_alone():

@@ -50,7 +50,10 @@ def read(name, values, header="id", **settings):
         ("dose", [f"{age},5 mg" for age in AGE], False, 0),
         ("icv", np.where(FIRST, -9999, RNG.normal(0, 1e5, PEOPLE)), False, 3),
         ("age", np.where(FIRST, 99, AGE), False, 0),
-        *[("age", np.where(FIRST, code, AGE), False, 3) for code in (-9999, -999, -4, -1, 777, 999)],
+        *[
+            ("age", np.where(FIRST, code, AGE), False, 3)
+            for code in (-9999, -999.9, 999.9, -7777, -9998, -88, -4, -1, 777, 999)
+        ],
         ("z", np.where(FIRST, -999, CENTRED), False, 3),
     ],
 )

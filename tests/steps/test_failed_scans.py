@@ -55,6 +55,40 @@ def test_a_small_noisy_site_is_not_a_set_of_failed_scans(lab):
     assert not len(lab.failed())
 
 
+def test_sound_people_stay_in_small_smooth_masks_at_a_floor_and_at_tiny_sites(lab):
+    rng = np.random.default_rng(2)
+    values = lab.values(0.5, rng, fwhm=6)
+    lab.project(np.maximum(values + 1.75, 0))
+    assert not len(lab.failed())
+    values[:3] += 5
+    lab.project(values + 20, {"site": np.arange(len(lab)) < 3})
+    assert not len(lab.failed())
+
+
+@pytest.mark.parametrize("traits", [1, 4, 15])
+def test_a_table_loses_wild_rows_but_not_those_that_share_small_counts(lab, traits):
+    rng = np.random.default_rng(3)
+    values = (rng.normal(size=(len(lab), 1)) + rng.normal(size=(len(lab), traits))) * 0.7
+    lab.table_h2({f"t{n}": column for n, column in enumerate(np.floor(np.exp(values + 0.3)).T)}, None)
+    assert not len(lab.failed())
+    values[:4] = 1e4 * (values[:4] + 10)
+    lab.table_h2({f"t{n}": column for n, column in enumerate(values.T)}, None)
+    assert lab.failed().tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("gain", [2, 1000])
+def test_a_sites_gain_changes_nothing(lab, gain):
+    """A gain multiplies the effect of age too."""
+    covariates = lab.covariates(rng := np.random.default_rng(0))
+    images = lab.scanned(lab.values(0.5, rng), covariates, rng, sites=False)
+    images += 0.08 * covariates["age"][:, None].astype(np.float32)
+    found = []
+    for scaled in (images, np.where((covariates["site"] == 2)[:, None], gain * images, images)):
+        lab.project(scaled, covariates)
+        found.append([lab.h2().mean(), lab.table_h2({f"t{n}": scaled[:, 9 * n] for n in range(30)}, covariates).mean()])
+    assert found[1] == pytest.approx(found[0], abs=0.02)
+
+
 def test_over_a_tenth_stops_and_the_flags_keep_them(lab):
     images, covariates, _ = images_of(lab)
     images[:20], images[20:36] = 0, 100 * images[20:36]

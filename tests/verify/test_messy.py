@@ -31,7 +31,7 @@ def test_failed_scans_move_no_method(data, design, voxels):
     lab = Lab(MASKS[voxels], european_grm(data) if design == "unrelated" else None)
     first, worst, missed = None if lab.grm is None else lab.grm.diagonal().argmax(), 0, []
     for seed in range(12 if voxels < 1000 else 6):
-        rng, count = np.random.default_rng([41, voxels, seed]), len(lab) // 50
+        rng, count = np.random.default_rng([51, voxels, seed]), len(lab) // 50
         faults = np.resize(scanning.FAULTS, count) if seed % 6 == 5 else [scanning.FAULTS[seed % 6]] * count
         covariates = lab.covariates(rng)
         images = lab.scanned(lab.values(0.5, rng), covariates, rng)
@@ -56,7 +56,7 @@ def test_clean_studies_lose_nobody(design):
         grm = simulated_grm(people, 5000) if design == "unrelated" else None
         lab = Lab(shape, grm, (people // 5, people // 5, people // 10, people // 10))
         for seed in range(50):
-            rng = np.random.default_rng([42, people, seed])
+            rng = np.random.default_rng([52, people, seed])
             covariates = lab.covariates(rng)
             values = lab.values(0.4, rng, seed % 4, 0.2 + 0.05 * (seed % 4))
             values *= np.exp(rng.normal(0, 0.12, (len(lab), 1))).astype(np.float32)

@@ -11,8 +11,10 @@ import numpy as np
 from scipy import special
 
 from bsha_cli.arrays import Array
+from bsha_cli.stats.residuals import remove_covariates
 
 _LEVEL = 0.01  # of the tests for a difference
+_FEWEST_FOR_GAIN, _CLEARLY = 5, 6.6  # people; a fall in deviance, which is χ²(1)'s 1% point
 _PRIOR_FREEDOM = 2.0  # a group's variance is drawn to the common one as if so many of its people had that
 
 
@@ -48,6 +50,32 @@ class Grouping:
         rows = np.flatnonzero(statistic > critical)
         residuals[rows] *= _shrunk_scale(log_ratio, freedom)[rows].astype(residuals.dtype)[:, self.level]
         return rows
+
+    def gains(self, values: Array, design: Array, gaps: Array | None, pooled: bool) -> tuple[Array, Array]:
+        """(rows, N) factors that give the groups one SD, and by how much they beat none; one row for all if `pooled`.
+
+        A gain, such as another unit, multiplies the covariates' effects too, and mere noise does not. So
+        scaling before the fit is right only where it clearly raises the likelihood: where the second result is above 0.
+        """
+        present = np.ones(values.shape, np.float32) if gaps is None else (~gaps).astype(np.float32)
+        sizes = present @ self.member
+        centred = (values - (values @ self.member / np.maximum(sizes, 1))[:, self.level]) * present
+        known = sizes >= _FEWEST_FOR_GAIN
+        log_sd = np.log(np.square(centred) @ self.member / np.maximum(sizes - 1, 1) + 1e-30) / 2
+        log_sd -= np.sum(log_sd * sizes * known, axis=1, keepdims=True) / np.maximum(
+            np.sum(sizes * known, axis=1, keepdims=True), 1
+        )
+        log_sd = np.median(log_sd * known, axis=0, keepdims=True) if pooled else log_sd * known
+
+        def deviance(log_gain: Array) -> Array:
+            residuals = (values * np.exp(-log_gain)[:, self.level]).astype(values.dtype)
+            remove_covariates(residuals, design, gaps)
+            return np.sum(known * sizes * (np.log(np.square(residuals) @ self.member + 1e-30) + 2 * log_gain), axis=1)
+
+        better = deviance(0 * log_sd) - deviance(log_sd)
+        return np.exp(-log_sd)[:, self.level], better.mean(
+            keepdims=True
+        ) - _CLEARLY / 4 if pooled else better - _CLEARLY
 
     def pooled_scale(self, residuals: Array, present: Array) -> Array | None:
         """(N,) factors that scale the groups alike over all the rows of `residuals`; None unless they differ.

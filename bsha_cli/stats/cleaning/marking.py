@@ -55,6 +55,11 @@ class Marked:
         low, median, high = (self.quantile(share) for share in (0.1, 0.5, 0.9))
         return (high - median > ratio * (median - low)) | (median - low > ratio * (high - median))
 
+    def reach(self) -> Array:
+        """How far the furthest value lies from the median, in robust SDs."""
+        least, low, median, high, most = (self.quantile(share) for share in (0, 0.1, 0.5, 0.9, 1))
+        return np.maximum(most - median, median - least) / np.where(high > low, (high - low) / 2.563, np.inf)
+
     def quantile(self, share: float) -> Array:
         place = np.rint(share * np.maximum(self.count - 1, 0)).astype(np.intp)
         return self.ordered[np.arange(len(place)), place]
@@ -68,7 +73,9 @@ class Marked:
         others = self.of(np.where(self.values[rows] == 0, np.nan, self.values[rows]))
         gaps = others._leave_zero_alone()
         if image:
-            gaps |= others._never_tie() & (zeros[rows] <= (1 - LEAST_COVERAGE + 1e-9) * self.count[rows])
+            gaps |= (others._never_tie() | others._thin_out_towards_zero()) & (
+                zeros[rows] <= (1 - LEAST_COVERAGE + 1e-9) * self.count[rows]
+            )
         self.values[rows[gaps]], self.ordered[rows[gaps]] = others.values[gaps], others.ordered[gaps]
         return type(self)(self.values, self.ordered)
 
@@ -79,6 +86,18 @@ class Marked:
         """
         low, median, high = (self.quantile(share) for share in (0.1, 0.5, 0.9))
         return (self.distinct > FEW_VALUES) & np.where(median > 0, low > median / 2, high < median / 2)
+
+    def _thin_out_towards_zero(self) -> Array:
+        """Whether positive values grow rarer as they near 0, as grey matter's do, where at a floor they would not.
+
+        Let the share below x grow as x to some power. That is near 1 above a floor. This is Hill's estimate of it
+        from the lowest tenth, less 1.3 standard errors.
+        """
+        lowest = max(self.values.shape[1] // 10, 2)
+        rows = np.flatnonzero((self.ordered[:, 0] > 0) & (self.count > lowest) & ~self.piled)
+        logs, thin = np.log(self.ordered[rows, : lowest + 1]), np.zeros(len(self.values), bool)
+        thin[rows] = 1.4 * (logs[:, -1] - logs[:, :-1].mean(axis=1)) < 1 - 1.3 / np.sqrt(lowest)
+        return thin & (self.distinct > FEW_VALUES)
 
     def _never_tie(self) -> Array:
         """Whether values of both signs are all different, as in a contrast, where an exact 0 can only be a mask."""

@@ -32,7 +32,10 @@ _MOST_LACKING = 0.4  # of the mask
 _CLIP = 8.0  # SDs of a voxel, so that a few wild voxels cannot fail a scan
 _FEWEST_TRAITS, _FEWEST_TO_BE_SURE, _FEWEST_IN_GROUP, _FEWEST_IN_REGION = 4, 20, 5, 10
 _MOST_SKEW = 2  # the ratio of a voxel's two tails; more skewed ones are used only if most are so
-_MOST_FACTORS = 32
+_MOST_NORMAL_SKEW = 1.25  # the typical voxel's; past it, all are made more normal
+_WILD = 40  # SDs, in most of a person's voxels, which fails them however few those are
+_LEAST_VARIANCE = 0.005  # of a factor, in a voxel's; smoothing leaves next to none in the finest
+_MOST_FACTORS, _PEOPLE_FOR_A_FACTOR = 64, 10
 _NORMAL_AT_80, _NORMAL_AT_90 = 0.8416, 1.2816  # quantiles
 
 
@@ -62,20 +65,26 @@ class ScanCheck:
         nothing = np.full(len(blank), np.nan)
         measures = {"gaps": lacking} | dict.fromkeys((*_LEAST_SD, "distance"), nothing)
         reason, copy = np.where(blank, "blank", "").astype("U8"), np.full(len(blank), -1)
-        if used.sum() < _FEWEST_TRAITS:
+        if not used.any():
             return cls(measures, reason, copy)
         sd = (high[used].astype(np.float64) - low[used]) / 2 / _NORMAL_AT_90
         values = np.clip((marked.values[used] - median[used, None]) / sd[:, None], -1e9, 1e9).astype(np.float32)
         anatomy = (median[used] - median[used].mean()) / sd if image else None
         levels = [np.unique(labels, return_inverse=True)[1] for labels in groups]
-        found, scores = _Comparison(values, design, levels, anatomy, region[used] if image else None).settle(~blank)
+        skewed = bool(np.mean(marked.skewed(_MOST_NORMAL_SKEW)[used]) > 0.5)
+        comparison = _Comparison(values, design, levels, anatomy, region[used] if image else None, skewed)
+        wild = comparison.wild()
+        reason[wild != 0] = np.where(wild > 0, "high", "low")[wild != 0]
+        if used.sum() < _FEWEST_TRAITS:
+            return cls(measures, reason, copy)
+        found, scores = comparison.settle(~blank)
         distance = _distance(scores)
         # In a small sample the SDs are themselves uncertain, and a few traits can be odd in a healthy person.
         limit = LIMIT * (1 + 10 / np.sum(~blank)) * (1 if used.sum() >= _FEWEST_TO_BE_SURE else 2)
         worst, far = _worst(scores), distance > limit
         faults, times = np.unique(worst[far], return_counts=True)
         far |= np.isin(worst, faults[times > 1]) & (distance > _IF_OTHERS_FAILED_ALIKE * limit)
-        reason[far] = worst[far]
+        reason[far & (wild == 0)] = worst[far & (wild == 0)]
         copy = _copies(values)
         reason[copy >= 0] = "copy"
         found = {name: np.where(blank, np.nan, each) for name, each in {**found, "distance": distance}.items()}
@@ -85,15 +94,19 @@ class ScanCheck:
 def _lacking(marked: Marked, image: bool) -> tuple[Array, Array]:
     """The share that each person lacks of what most people have, and who lacks too much.
 
-    In an image, a zero counts even where it is no gap. Where zeros are common, people differ in them by nature.
+    In an image, a zero counts even where it is no gap, unless over a tenth of the people have such zeros.
     """
-    absent = np.isnan(marked.values) | (marked.values == 0) if image else np.isnan(marked.values)
-    empty = np.asarray(np.isnan(marked.values).all(axis=0))
+    gaps, zeros = np.isnan(marked.values), (marked.values == 0) & image
+    absent, empty = gaps | zeros, np.asarray(gaps.all(axis=0))
     nothing = np.asarray(absent.all(axis=0)) if len(absent) >= _FEWEST_TO_BE_SURE else empty
     usual = absent[:, ~nothing].sum(axis=1) < np.sum(~nothing) / 2
     if not usual.any():
         return empty.astype(float), empty
-    share = absent[usual].mean(axis=0)
+    if np.mean(zeros[usual].any(axis=0)[~nothing]) > 0.1:
+        # A person low throughout a small, smooth mask may be at its floor throughout, if many others nearly are.
+        natural = np.sum(zeros[usual].mean(axis=0)[~nothing] > 0.5) > nothing.sum()
+        absent, nothing = gaps, empty if natural else nothing
+    share = np.where(nothing, 1, absent[usual].mean(axis=0))
     if not image or usual.sum() < _FEWEST_TO_BE_SURE:
         return share, nothing
     return share, nothing | (share > _MOST_LACKING + 3 * np.quantile(share[~nothing], 0.8))
@@ -108,6 +121,13 @@ class _Comparison:
     groups: list[Array]
     anatomy: Array | None
     region: Array | None
+    skewed: bool
+
+    def wild(self) -> Array:
+        """1 or -1 for a person most of whose values are wildly high or low for their group, and otherwise 0."""
+        size = np.log(Marked.of(np.abs(self.values.T, order="C")).quantile(0.5) + 1)
+        sign = np.where(np.nansum(np.sign(self.values), axis=0) < 0, -1, 1)
+        return sign * (size - self._typical(size) > np.log(_WILD / 2))
 
     def settle(self, candidates: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Measures and their robust z-scores, which count for less in a person who has few of the voxels.
@@ -121,6 +141,10 @@ class _Comparison:
             measures = self._measures(z, trusted, rough)
             scores = {name: self._scores(name, each, candidates) * sureness for name, each in measures.items()}
             earlier, trusted = trusted, candidates & (_distance(scores) < _SUSPECT)
+            for level in self.groups:  # where a whole site stands apart, that is the site's own level
+                trusted |= (
+                    candidates & ((np.bincount(level, trusted) == 0) & (np.bincount(level, candidates) > 1))[level]
+                )
             if not rough and np.sum(trusted != earlier) <= len(trusted) // 300:
                 break
         return measures, scores
@@ -140,13 +164,14 @@ class _Comparison:
         size = np.log(_mean(np.minimum(np.abs(residuals), _CLIP)) + 1e-30)
         return residuals / np.exp(self._typical(size)).astype(np.float32)
 
-    @staticmethod
-    def _standardised(residuals: Array) -> Array:
-        """Nearly normal values: each side in its own SDs, and a long tail drawn in as a log-normal's would be."""
+    def _standardised(self, residuals: Array) -> Array:
+        """In SDs. If `skewed`, each side has its own, and a long tail is drawn in as a log-normal's would be."""
         ordered = Marked.of(residuals)
         low, median, high = (ordered.quantile(share)[:, None] for share in (0.1, 0.5, 0.9))
         centred = residuals - median
         above, below = np.maximum(high - median, 1e-12), np.maximum(median - low, 1e-12)
+        if not self.skewed:
+            return np.clip(centred * (2 * _NORMAL_AT_90) / (above + below), -_CLIP, _CLIP)
         steps = np.abs(centred) / np.where(centred > 0, above, below)
         skew = np.clip(np.where(centred > 0, above / below, below / above), 1.001, 20)
         steps = np.log1p((skew - 1) * steps) / np.log(skew)
@@ -156,8 +181,14 @@ class _Comparison:
         present = ~np.isnan(z)
         z, count = np.where(present, z, 0), np.where(present.sum(axis=0) >= _FEWEST_TRAITS, present.sum(axis=0), np.nan)
         # A table may hold sums of its own columns, so only its largest factors mean anything.
-        factors = min(_MOST_FACTORS, len(z) // (6 if self.anatomy is None else 2), int(trusted.sum()) // 15)
-        spread = np.sqrt(_squared_lengths(z, present, trusted, 0 if rough else factors) / count)
+        factors = min(
+            _MOST_FACTORS, len(z) // (6 if self.anatomy is None else 2), int(trusted.sum()) // _PEOPLE_FOR_A_FACTOR
+        )
+        plain = np.einsum("vn,vn->n", z, z) / count
+        spread = plain if rough or not factors else _squared_lengths(z, present, trusted, factors) / count
+        # The edge of a gap is as sharp as a fault's, so a person with gaps must also vary much in plain terms.
+        plain *= np.nanmedian(spread) / np.nanmedian(plain) if np.isfinite(plain).any() else 1
+        spread = np.sqrt(np.where(count < 0.99 * len(z), np.minimum(spread, plain), spread))
         measures = {"level": z.sum(axis=0) / count, "spread": spread / np.exp(self._typical(np.log(spread + 1e-30)))}
         if self.anatomy is not None and self.region is not None:
             reach = np.quantile(np.abs(self.anatomy), 0.95) + 1e-30
@@ -207,16 +238,17 @@ def _squared_lengths(z: Array, present: Array, trusted: Array, count: int) -> Ar
 
     Healthy people lie far apart along a few factors, such as head size, and a fault rarely follows those.
     """
-    if not count:
-        return np.einsum("vn,vn->n", z, z)
     people = z[:, trusted] / (np.linalg.norm(z[:, trusted], axis=0) + 1e-30)  # so that nobody is a component alone
     factors = np.random.default_rng(0).standard_normal((len(z), count), np.float32)
     for _ in range(3):
         factors = np.linalg.qr(people @ (people.T @ factors))[0]
     scores = factors.T @ z
     rest = np.square((z - factors @ scores) * present).sum(axis=0)
-    whitened = np.linalg.pinv(scores[:, trusted] @ scores[:, trusted].T / trusted.sum(), 1e-5) @ scores
-    return np.einsum("kn,kn->n", scores, whitened) + rest * (len(z) - count) / (rest[trusted].mean() + 1e-30)
+    covariance = scores[:, trusted] @ scores[:, trusted].T / trusted.sum() + _LEAST_VARIANCE * np.eye(count)
+    along = np.einsum("kn,kn->n", scores, np.linalg.solve(covariance, scores))
+    lengths = along + rest / (rest[trusted].mean() / (len(z) - count) + _LEAST_VARIANCE)
+    # The factors fit those whom they were fitted to better, which must not count against the others.
+    return np.where(trusted, lengths, lengths / (1 + count / trusted.sum()))
 
 
 def _distance(scores: dict[str, Array]) -> Array:
@@ -243,8 +275,17 @@ def _copies(values: Array) -> Array:
 
     Copies are near each other in any projection, so each person is compared with their neighbours in one.
     """
-    enough = np.flatnonzero(np.sum(~np.isnan(values), axis=0) >= _FEWEST_TO_BE_SURE // 2)
-    people = np.nan_to_num(values[:: -(-len(values) // 256), enough]).T.astype(np.float64)
+    values = values[:: -(-len(values) // 256)]
+    # Many people share a floor or a small count, so only rarer values tell.
+    shared = np.array(
+        [
+            np.searchsorted(own, row, "right") - np.searchsorted(own, row)
+            for row, own in zip(values, np.sort(values), strict=True)
+        ]
+    )
+    telling = ~np.isnan(values) & (shared <= 2 + values.shape[1] // 20)
+    enough = np.flatnonzero(telling.sum(axis=0) >= _FEWEST_TO_BE_SURE // 2)
+    people = np.nan_to_num(values[:, enough]).T.astype(np.float64)
     order = np.argsort(people @ np.random.default_rng(0).standard_normal(people.shape[1]))
     people, rows, copy = people[order], enough[order], np.full(values.shape[1], -1)
     tolerance = 1e-3 * np.minimum(people.var(axis=1), 1) * people.shape[1]

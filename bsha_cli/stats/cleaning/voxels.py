@@ -12,6 +12,7 @@ from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import FEWEST_SPARE, NOTHING_LEFT, remove_covariates, sums_of_squares
 
 _SKEW = 1.5  # the ratio of a voxel's two tails; that of a log-normal whose SD is a third of its mean
+_WILD = 8  # robust SDs; one value further out could decide the covariates' fit
 _VALUES_IN_PIECE = 200_000
 T = TypeVar("T", Array, Array | None)
 
@@ -37,7 +38,9 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Cleaner:
-    """For people with the orthonormal `design`. `pooled` (N,) scales their `groupings` alike over a whole image.
+    """For people with the orthonormal `design`.
+
+    Over a whole image, `gain` (N,) scales their `groupings` alike before the covariates are fitted, and `pooled` after.
 
     With `raw`, only what is not finite is a gap, and one gap costs an image the voxel.
     """
@@ -47,6 +50,7 @@ class Cleaner:
     image: bool
     raw: bool
     normalise: bool
+    gain: Array | None = None
     pooled: Array | None = None
     scales_groups: bool = True  # and goes on from there
 
@@ -55,10 +59,15 @@ class Cleaner:
 
         They find differences that one voxel is too noisy for, which would add up over the image.
         """
-        plain = replace(self, scales_groups=False)(traits)
+        marked = mark(traits, self.image)
+        marked = marked[(marked.count >= LEAST_COVERAGE * len(traits)) & (marked.distinct > 1) & ~marked.piled]
+        gains = self._gains(marked) if len(marked.values) else [np.ones((1, len(traits)))] * len(self.groupings)
+        gain = np.prod(gains, axis=0)[0]
+        gained = replace(self, gain=gain if np.ptp(gain) else None)
+        plain = replace(gained, scales_groups=False)(traits)
         residuals = plain.values[~plain.piled] if not plain.piled.all() else plain.values
         if not len(residuals):
-            return self, [None] * len(self.groupings)
+            return gained, [None] * len(self.groupings)
         present = residuals != 0
         residuals = residuals / np.sqrt(sums_of_squares(residuals) / present.sum(axis=1))[:, None]
         scales = []
@@ -66,7 +75,24 @@ class Cleaner:
             scales.append(scale := grouping.pooled_scale(residuals, present))
             residuals = residuals if scale is None else residuals * scale
         found = [scale for scale in scales if scale is not None]
-        return replace(self, pooled=np.prod(found, axis=0) if found else None), scales
+        both = (own[0] * (1 if scale is None else scale) for own, scale in zip(gains, scales, strict=True))
+        pooled = np.prod(found, axis=0) if found else None
+        return replace(gained, pooled=pooled), [scale if np.ptp(scale) else None for scale in both]
+
+    def _gains(self, marked: Marked) -> list[Array]:
+        """Each grouping's factors. They are 1 but in the grouping that explains a row best, as one hides the rest."""
+        values, gaps, _, _ = _centred(marked, self.image)
+        found = [grouping.gains(values, self.design, gaps, pooled=self.image) for grouping in self.groupings]
+        leader = np.argmax([merit for _, merit in found], axis=0)
+        return [np.where(((leader == n) & (merit > 0))[:, None], gain, 1) for n, (gain, merit) in enumerate(found)]
+
+    def _with_gains(self, marked: Marked) -> tuple[Marked, Array]:
+        """The values with their groups' gains taken out, and the mask of the voxels that had any."""
+        if self.gain is None and (self.image or not self.groupings):
+            return marked, np.zeros(len(marked.values), bool)
+        gain = np.prod(self._gains(marked), axis=0) if self.gain is None else self.gain[None]
+        gain = np.where(((marked.distinct > FEW_VALUES) & ~marked.piled)[:, None], gain, 1)
+        return Marked.of((marked.values * gain).astype(marked.values.dtype)), np.ptp(gain, axis=1) > 0
 
     def __call__(self, traits: Array) -> Cleaned:
         """Clean (N, V) `traits`, in pieces that fit the cache."""
@@ -79,6 +105,10 @@ class Cleaner:
         values, gaps, origin, span = _centred(every, self.image)
         total = sums_of_squares(values)
         sd = span * np.sqrt(total / np.maximum(every.count - 1, 1))
+        every, gained = self._with_gains(every)
+        if gained.any():
+            values, gaps, _, span = _centred(every, self.image)
+            total = sums_of_squares(values)
         people, covariates = self.design.shape
         fewest = (1 if self.raw else LEAST_COVERAGE) * people - 1e-9 if self.image else covariates + FEWEST_SPARE
         usable = (every.count >= fewest) & (every.distinct > 1)
@@ -93,7 +123,7 @@ class Cleaner:
         unit = span[usable] * np.sqrt(left / np.maximum(sums_of_squares(values), 1e-30))
         piled = kept.piled & (not self.raw)
         gaps = np.zeros(values.shape, bool) if gaps is None else gaps
-        return Cleaned(origin, sd, every.count, usable, values, gaps, unit, piled, rescaled)
+        return Cleaned(origin, sd, every.count, usable, values, gaps, unit, piled, rescaled | gained[usable])
 
     def _transformed(self, residuals: Array, gaps: Array | None, marked: Marked) -> tuple[Array, Array]:
         """`residuals` with their groups scaled alike and as normal scores, and the mask of those that were scaled."""
@@ -102,8 +132,7 @@ class Cleaner:
             return residuals, rescaled
         alone = (marked.distinct <= FEW_VALUES) & (not self.image and not self.raw)
         untouched = residuals[alone]
-        if self.normalise and not self.raw and (skewed := marked.skewed(_SKEW)).any():
-            # Covariates multiply a skewed value. Subtracting them would leave their mark on its ranks.
+        if self.normalise and not self.raw and (skewed := _far_from_normal(marked, residuals)).any():
             scores = normal_scores(marked.values[skewed]).astype(residuals.dtype)
             remove_covariates(scores, self.design, _rows(gaps, skewed))
             residuals[skewed] = scores
@@ -131,6 +160,18 @@ class Cleaner:
         scores = normal_scores(ranked).astype(residuals.dtype, copy=False)
         remove_covariates(scores, self.design, gaps)
         return scores
+
+
+def _far_from_normal(marked: Marked, residuals: Array) -> Array:
+    """The voxels that need normal scores before their covariates can be fitted.
+
+    Covariates multiply a skewed value, so subtracting them would leave their mark on its ranks. Sites with
+    different means also skew the values, but not the residuals.
+    """
+    skewed = marked.skewed(_SKEW)
+    own = Marked.of(np.where(np.isnan(marked.values[skewed]), np.nan, residuals[skewed]))
+    skewed[skewed] = own.skewed(_SKEW - 0.2)
+    return skewed | (marked.reach() > _WILD)
 
 
 def _rows(array: T, kept: Array) -> T:
