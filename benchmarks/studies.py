@@ -18,6 +18,7 @@ _BRAIN = "--voxel-size 2 --truth dense --h2 0.3 --fwhm 2"
 _SIMULATED = {
     "tiny": "--people 200 --snps 2000 --shape cube --side 16 --patch-size 40 --fwhm 2",
     "adni": f"--people {PEOPLE} --snps {SNPS} --linkage 9 --missing 0.002 {_BRAIN}",
+    "adni-lifelike": f"--people {PEOPLE} --snps 47000 --lifelike {_BRAIN}",
     "twins": f"--design twins --mz-pairs 16 --dz-pairs 25 --singletons 29 --c2 0.1 {_BRAIN}",
     **{
         f"twins{people}": f"--design twins --mz-pairs {people // 6} --dz-pairs {people // 4} --siblings {people // 6} "
