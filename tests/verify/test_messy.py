@@ -83,9 +83,7 @@ def test_a_region_that_one_in_twenty_lack(design):
         lab.project(None, covariates, without=lacking, **SETTLED[design])
         differences.append(ours - means(lab, design, region))
     print(design, dict(zip(METHODS[design], np.abs(differences).max(axis=0).round(4).tolist(), strict=True)))
-    assert np.abs(differences)[:, :-1].max() <= 0.02
-    # The sampler draws a uniform map to one point of its grid, and the rest of the image has a say in which.
-    assert abs(np.mean(differences, axis=0)[-1]) <= 0.02
+    assert np.abs(differences).max() <= 0.02
 
 
 @pytest.mark.parametrize("design", METHODS)
