@@ -39,7 +39,7 @@ def read_names(path: Path, codes: Array) -> dict[int, str]:
     if repeated := [code for code, count in Counter(code for code, _ in set(pairs)).items() if count > 1]:
         names = (name for code, name in pairs if code == repeated[0])
         raise InputError(f"{path} gives the code {repeated[0]} to {some(names)}. Give each region a code of its own.")
-    return dict(pairs)
+    return {code: " ".join(name.split()) for code, name in pairs}  # nobody types a no-break space in --regions
 
 
 def _from_xml(path: Path, codes: Array) -> Pairs:

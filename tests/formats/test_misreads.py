@@ -67,6 +67,7 @@ def test_tables_of_labels(content):
     [
         ("1 Area 4\n2 Area 6\n3 Area 17\n", ["Area 4", "Area 6", "Area 17"]),
         ("1 Area 4\n2 Left insula\n3 Area 17\n", ["Area 4", "Left insula", "Area 17"]),
+        ("1,Area\xa04\n2,Area 6\n3,Area 17\n", ["Area 4", "Area 6", "Area 17"]),
         ("1 Area 3\n2 Area 1\n3 Area 2\n", ["Area 3", "Area 1", "Area 2"]),
         ("1 Area 4\n2 Zone 6\n3 Field 17\n", ["Area 4", "Zone 6", "Field 17"]),
         ("Area 4\nLeft insula\nArea 17\n", ["Area 4", "Left insula", "Area 17"]),
