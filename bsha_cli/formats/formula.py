@@ -99,7 +99,7 @@ def _computed_with(node: ast.expr, arithmetic: bool = False) -> set[str]:
 
 
 def _is_small(node: ast.expr) -> bool:
-    return abs(ast.literal_eval(node)) <= _LARGEST_CONSTANT_ARGUMENT if _is_number(node) else False
+    return _is_number(node) and abs(ast.literal_eval(node)) <= _LARGEST_CONSTANT_ARGUMENT
 
 
 def _is_number(node: ast.expr) -> bool:

@@ -34,7 +34,6 @@ class Rotation:
     """The projected GRM's `eigenvalues` and `basis`, of which the last `pcs` are taken for ancestry."""
 
     cohort: Cohort
-    design: Array
     key: str
     eigenvalues: Array
     basis: Array
@@ -50,7 +49,7 @@ class Rotation:
         return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
 
     def residualise(self, values: Array, gaps: Array | None) -> Residuals:
-        removed = np.hstack([self.design, self.basis[:, self.kept.stop :]])
+        removed = np.hstack([self.cohort.design.basis, self.basis[:, self.kept.stop :]])
         return residualise(values, removed, gaps, self.kept_on_device, self.weights, self.pcs)
 
 
@@ -85,7 +84,7 @@ def rotate(job: Job, relations: store.Stored, cohort: Cohort, settings: ProjectS
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path, noise > _NOISY)
     on_device = library.asarray(spectrum["basis"][:, : -pcs or None])
-    rotation = Rotation(cohort, design, key, spectrum["eigenvalues"], spectrum["basis"], pcs, on_device)
+    rotation = Rotation(cohort, key, spectrum["eigenvalues"], spectrum["basis"], pcs, on_device)
     exchangeable = hides_individuals(rotation.weights)
     job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
     return rotation

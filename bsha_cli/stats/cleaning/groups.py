@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from bsha_cli.arrays import Array
-from bsha_cli.stats.residuals import remove_covariates
+from bsha_cli.stats.residuals import remove_covariates, sums_of_squares
 
 _LEVEL = 0.01  # of the tests for a difference
 _FEWEST_FOR_GAIN, _CLEARLY = 5, 6.6  # people; a fall in deviance, which is χ²(1)'s 1% point
@@ -41,7 +41,7 @@ class Grouping:
         squares = np.square(residuals)
         sums, whole = squares @ self.member, freedom.sum(axis=1, keepdims=True)
         common = np.maximum(sums.sum(axis=1, keepdims=True) / whole, 1e-30)
-        kurtosis = np.einsum("vn,vn->v", squares, squares)[:, None] / whole / common / common
+        kurtosis = sums_of_squares(squares)[:, None] / whole / common / common
         freedom = np.where(freedom > 0.5, freedom, 0)
         log_ratio = np.log(np.maximum(sums / common, 1e-3) / np.maximum(freedom, 0.5))
         statistic = -np.sum(freedom * log_ratio, axis=1) * 2 / np.maximum(kurtosis[:, 0] - 1, 2)
@@ -73,9 +73,8 @@ class Grouping:
             return np.sum(known * sizes * (np.log(np.square(residuals) @ self.member + 1e-30) + 2 * log_gain), axis=1)
 
         better = deviance(0 * log_sd) - deviance(log_sd)
-        return np.exp(-log_sd)[:, self.level], better.mean(
-            keepdims=True
-        ) - _CLEARLY / 4 if pooled else better - _CLEARLY
+        merit = better.mean(keepdims=True) - _CLEARLY / 4 if pooled else better - _CLEARLY
+        return np.exp(-log_sd)[:, self.level], merit
 
     def pooled_scale(self, residuals: Array, present: Array) -> Array | None:
         """(N,) factors that scale the groups alike over all the rows of `residuals`; None unless they differ.

@@ -104,6 +104,11 @@ class Marked:
         return (self.quantile(0) < 0) & (self.quantile(1) > 0) & (self.distinct > 0.98 * self.count)
 
 
+def fewest_at_voxel(people: int, raw: bool) -> float:
+    """How many of the `people` must have a voxel for an image to keep it."""
+    return (1 if raw else LEAST_COVERAGE) * people - 1e-9
+
+
 def mark(traits: Array, image: bool, raw: bool = False) -> Marked:
     """The gaps of (N, V) `traits`: what is not finite and, unless `raw`, zeros that cannot be measurements."""
     values = np.empty(traits.shape[::-1], traits.dtype)

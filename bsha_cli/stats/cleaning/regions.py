@@ -4,7 +4,7 @@ import numpy as np
 
 from bsha_cli.arrays import Array, Rows, blocks
 from bsha_cli.parallel import imap
-from bsha_cli.stats.cleaning.marking import LEAST_COVERAGE, mark
+from bsha_cli.stats.cleaning.marking import LEAST_COVERAGE, fewest_at_voxel, mark
 
 
 def region_means(images: Rows, region: Array, raw: bool) -> tuple[Array, Array]:
@@ -17,7 +17,7 @@ def region_means(images: Rows, region: Array, raw: bool) -> tuple[Array, Array]:
 
     def sums(block: slice) -> tuple[Array, Array]:
         marked = mark(images[:, block], image=True, raw=raw)
-        kept = marked.count >= (1 if raw else LEAST_COVERAGE) * people - 1e-9
+        kept = marked.count >= fewest_at_voxel(people, raw)
         values, own = marked.values[kept], region[block][kept]
         present, regions = ~np.isnan(values), np.unique(own)
         level = marked.quantile(0.5)[kept, None].astype(np.float64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bsha_cli.arrays import Array, blocks
 from bsha_cli.stats.cleaning.groups import Grouping
-from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, mark
+from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, fewest_at_voxel, mark
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import FEWEST_SPARE, NOTHING_LEFT, remove_covariates, sums_of_squares
 
@@ -110,7 +110,7 @@ class Cleaner:
             values, gaps, _, span = _centred(every, self.image)
             total = sums_of_squares(values)
         people, covariates = self.design.shape
-        fewest = (1 if self.raw else LEAST_COVERAGE) * people - 1e-9 if self.image else covariates + FEWEST_SPARE
+        fewest = fewest_at_voxel(people, self.raw) if self.image else covariates + FEWEST_SPARE
         usable = (every.count >= fewest) & (every.distinct > 1)
         values, gaps = _rows(values, usable), _rows(gaps, usable)
         remove_covariates(values, self.design, gaps)
