@@ -43,7 +43,7 @@ lint: $(VENV)/.lint
 	$(VENV)/bin/lint-imports
 
 reference: $(BSHA)
-	$(VENV)/bin/python -m bsha_cli.cli.reference > docs/commands.md
+	$(VENV)/bin/python -m bsha_cli.cli.reference
 
 # pandas-plink needs NumPy 1, so it gets an environment of its own.
 test-pandas-plink:

@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.common import print_table, timed
 from benchmarks.studies import arguments
-from bsha_cli.arrays import blocks
+from bsha_cli.common.arrays import blocks
+from bsha_cli.declarations.settings import SimulateSettings
 from bsha_cli.formats.grm import square_of
 from bsha_cli.formats.tables import write_tsv
-from bsha_cli.settings import SimulateSettings
 from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.noise import fields
 from bsha_cli.simulate.truth import true_map

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.parallel import available_cpus, use_threads
+from bsha_cli.runtime.parallel import available_cpus, use_threads
 
 BSHA = Path(sys.executable).with_name("bsha")
 

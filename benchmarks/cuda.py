@@ -7,10 +7,10 @@ import numpy as np
 from benchmarks.biobank import PEOPLE, VOXELS, biobank_study
 from benchmarks.common import print_table
 from benchmarks.studies import GENOTYPES, arguments, bsha
+from bsha_cli.designs.unrelated.simulation import genotype_blocks
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.store import Stored
-from bsha_cli.parallel import available_cpus
-from bsha_cli.simulate.unrelated import genotype_blocks
+from bsha_cli.runtime.parallel import available_cpus
 
 SNPS = 100_000
 DEVICES = ("cpu", "cuda")

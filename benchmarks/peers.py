@@ -11,11 +11,11 @@ import numpy as np
 
 from benchmarks.common import best_of, print_table, timed
 from benchmarks.studies import ATLAS, GENOTYPES, GRM, PHENOTYPES, VOXELS, arguments, bsha, projected, study
+from bsha_cli.designs.unrelated.simulation import genotype_blocks
 from bsha_cli.formats.grm import square_of
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.store import Stored
-from bsha_cli.parallel import available_cpus
-from bsha_cli.simulate.unrelated import genotype_blocks
+from bsha_cli.runtime.parallel import available_cpus
 
 QC = "--maf 0.05 --geno 0.05 --hwe 1e-6 --mind 0.1"
 

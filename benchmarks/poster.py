@@ -6,9 +6,10 @@ from itertools import product
 import numpy as np
 
 from benchmarks.common import in_processes, print_table
-from bsha_cli.settings import EstimateSettings
+from bsha_cli.declarations.estimators import ESTIMATORS
+from bsha_cli.declarations.settings import EstimateSettings
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree, twin_study
 from bsha_cli.simulate.noise import Texture
-from bsha_cli.simulate.twins import family_values, twin_pedigree, twin_study
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_of_lrt
 
 METHODS = ("nnls", "reml", "bayes-reml", "falconer")
@@ -24,7 +25,7 @@ def one_setting(pairs, sixths, replicates):
     )
     study, defaults, rows = twin_study(values.astype(float), pedigree), EstimateSettings(), []
     for method in METHODS:
-        maps = study.estimate(slice(None), method, (defaults.prior_mean, defaults.prior_variance))
+        maps = ESTIMATORS[method].fit(study, slice(None), defaults)
         rejected = np.mean(logp_of_lrt(maps["lrt"]) >= SIGNIFICANT)
         rows.append([np.nanmean((maps["h2"] - a) ** 2), rejected, np.isnan(maps["h2"]).sum()])
     return rows

@@ -9,8 +9,8 @@ import nibabel as nib
 import numpy as np
 
 from benchmarks.common import timed
+from bsha_cli.designs.unrelated.simulation import genotype_blocks
 from bsha_cli.formats.plink import write_bed
-from bsha_cli.simulate.unrelated import genotype_blocks
 
 PEOPLE, SNPS, VOXELS = 745, 421_823, 145_000
 _BRAIN = "--voxel-size 2 --truth dense --h2 0.3 --fwhm 2"

@@ -7,15 +7,15 @@ from itertools import product
 import numpy as np
 
 from benchmarks.common import in_processes, print_table
-from bsha_cli.settings import SamplerSettings, SimulateSettings
-from bsha_cli.simulate import unrelated
+from bsha_cli.declarations.settings import SamplerSettings, SimulateSettings
+from bsha_cli.designs.unrelated import simulation as unrelated
+from bsha_cli.designs.unrelated.stats import moments
+from bsha_cli.designs.unrelated.stats.projection import diagonalise
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_of_lrt
 from bsha_cli.stats.sampler.run import Sampler
-from bsha_cli.stats.unrelated import moments
-from bsha_cli.stats.unrelated.projection import diagonalise
 
 PEOPLE, SNPS = 1000, 20_000
 CELLS = list(product(range(1, 7), ("low", "high")))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from bsha_cli.parallel import use_threads
+from bsha_cli.runtime.parallel import use_threads
 from tests.commands import bsha
 
 settings.register_profile(

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from bsha_cli import api
+from bsha_cli.designs.families import simulation as twins
+from bsha_cli.designs.unrelated import simulation as unrelated
 from bsha_cli.formats.grm import square_of
-from bsha_cli.simulate import scanning, twins, unrelated
+from bsha_cli.simulate import scanning
 from bsha_cli.simulate.noise import LifelikeTexture
 from tests.commands import save_volume, stored, write
 

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import stats
 
-from bsha_cli.settings import SamplerSettings, SimulateSettings
-from bsha_cli.simulate import twins, unrelated
+from bsha_cli.declarations.estimators import ESTIMATORS
+from bsha_cli.declarations.settings import EstimateSettings, SamplerSettings, SimulateSettings
+from bsha_cli.designs.families import simulation as twins
+from bsha_cli.designs.unrelated import simulation as unrelated
 from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.truth import true_map
@@ -24,6 +26,10 @@ def twin_study(seed, pairs=(150, 90), side=20, per_side=2, **truth):
     true, pedigree = true_map(cube(side, per_side), settings, rng), twins.twin_pedigree(*pairs)
     values = twins.family_values(pedigree, Texture(true.labels > 0, settings.fwhm), (true.h2, settings.c2, 0.0), rng)
     return twins.twin_study(values, pedigree), true
+
+
+def fitted(study, method, **settings):
+    return ESTIMATORS[method].fit(study, slice(None), EstimateSettings(method=method, **settings))
 
 
 def sampled(study, truth, settings=SHORT):

@@ -6,8 +6,8 @@ import nibabel as nib
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree
 from bsha_cli.simulate.noise import Texture
-from bsha_cli.simulate.twins import family_values, twin_pedigree
 from tests.commands import bsha, write
 
 VERTICES = 500

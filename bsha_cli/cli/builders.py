@@ -9,18 +9,15 @@ import click
 from click.core import ParameterSource
 
 from bsha_cli.cli.faults import reporting
-from bsha_cli.commands import COMMANDS, Command, Input
-from bsha_cli.errors import InputError
-from bsha_cli.options import flag, is_switch, metavar
+from bsha_cli.declarations.commands import COMMANDS, SUMMARIES, Command, Input
+from bsha_cli.declarations.options import flag, is_switch, metavar
+from bsha_cli.declarations.settings import Runtime
+from bsha_cli.jobs.guards import refuse_input
 from bsha_cli.pipeline.config import Section
 from bsha_cli.pipeline.tasks import Task
-from bsha_cli.progress import log
-from bsha_cli.settings import Runtime
-from bsha_cli.summaries import SUMMARIES
+from bsha_cli.runtime.progress import log
 
 _PATH = click.Path(path_type=Path)
-_LONG_RUNNING = ("grm", "phenotypes", "project", "sample", "estimate", "permute", "compare")
-_ON_GPU = ("grm", "project")
 
 
 def build(name: str) -> click.Command:
@@ -87,8 +84,7 @@ def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
 
 
 def _task(command: Command, out: Path, config: Path | None, **given: Any) -> Task:
-    if config and config.exists() and out.exists() and out.samefile(config):
-        raise InputError(f"{out} is an input of this step. Choose another name for the output.")
+    refuse_input(out, [config] if config else [])
     section = Section.read(config, command) if config else Section(command, {}, {})
     paths = section.paths_under({each.name: given[each.name] for each in command.inputs if given[each.name]})
     for each in command.inputs:
@@ -111,9 +107,7 @@ def _step_command(command: Command) -> click.Command:
         with reporting(quiet, verbose):
             _task(command, **given).run()
 
-    left_out = {"part"} if not command.splits else set()
-    left_out |= set() if command.name in _LONG_RUNNING else {"checkpoint_every"}
-    left_out |= set() if command.name in _ON_GPU else {"device"}
+    applies = {"part": command.splits, "checkpoint_every": command.keeps_checkpoints, "device": command.uses_gpu}
     arguments = [f"{each.metavar}: {each.help}" for each in command.inputs if each.positional]
     splits = [f"--part divides the {command.splits}."] if command.splits else []
     parameters = [
@@ -121,9 +115,9 @@ def _step_command(command: Command) -> click.Command:
         _option(["-o", "--out", "--output"], type=_PATH, required=True, metavar=command.output, help="The output."),
         *map(_setting, fields(command.settings)),
         _option(["--config"], type=_PATH, metavar="FILE.toml", help=f"Take defaults from its [{command.name}]."),
-        *_common(left_out),
+        *_common({name for name, applied in applies.items() if not applied}),
     ]
-    help = "\n\n".join([SUMMARIES[command.name], *arguments, *splits])
+    help = "\n\n".join([command.summary, *arguments, *splits])
     return click.Command(command.name, callback=call, params=parameters, help=help)
 
 

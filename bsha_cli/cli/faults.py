@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bsha_cli.errors import BshaError
-from bsha_cli.progress import log, log_to_stderr
+from bsha_cli.common.errors import BshaError
+from bsha_cli.runtime.progress import log, log_to_stderr
 
 _INTERRUPTED = 130
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bsha_cli import __version__
-from bsha_cli.summaries import SUMMARIES
+from bsha_cli.declarations.commands import SUMMARIES
 
 
 class _Commands(click.Group):

@@ -11,8 +11,8 @@ import click
 
 from bsha_cli.cli.builders import parse_task
 from bsha_cli.cli.faults import reporting
-from bsha_cli.commands import COMMANDS
-from bsha_cli.errors import UsageError, some
+from bsha_cli.common.errors import UsageError, some
+from bsha_cli.declarations.commands import COMMANDS
 from bsha_cli.pipeline.tasks import Task
 
 

@@ -1,13 +1,14 @@
-"""Prints the manual's page of commands, from the definitions that the commands themselves use."""
+"""Writes the manual's page of commands and the API's stub, from the definitions that the commands themselves use."""
 
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Any
 
-from bsha_cli.commands import COMMANDS
-from bsha_cli.options import flag, is_switch, metavar
+from bsha_cli import api
+from bsha_cli.declarations.commands import COMMANDS, SUMMARIES
+from bsha_cli.declarations.options import flag, is_switch, metavar
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.pipeline.slurm import Resources
-from bsha_cli.settings import Runtime
-from bsha_cli.summaries import SUMMARIES
 
 _INTRODUCTION = """\
 # Commands and settings
@@ -37,7 +38,7 @@ def page() -> str:
             (f"`{'' if each.positional else flag(each.name) + ' '}{each.metavar}`", "", each.help)
             for each in command.inputs
         ]
-        splits = f" `--part` divides the {command.splits}." * bool(command.splits)
+        splits = f" `--part` divides the {command.splits}." if command.splits else ""
         parts += [f"## {name}\n\n{SUMMARIES[name]} Writes `{command.output}`.{splits}\n"]
         parts += [_table(inputs + [_row(field, flag(field.name)) for field in fields(command.settings)])]
     parts += [f"## info\n\n{SUMMARIES['info']} `bsha info FILE.h5 --json` adds the history of every step.\n"]
@@ -49,5 +50,12 @@ def page() -> str:
     return "\n".join(parts)
 
 
+def stub() -> str:
+    """What `api` holds, for editors and type checkers."""
+    lines = sorted(f"from {getattr(api, name).__module__} import {name} as {name}\n" for name in vars(api)["__all__"])
+    return "# `make reference` generates this file.\n" + "".join(lines)
+
+
 if __name__ == "__main__":
-    print(page(), end="")
+    Path("docs/commands.md").write_text(page(), "utf-8")
+    Path("bsha_cli/api.pyi").write_text(stub(), "utf-8")

@@ -13,9 +13,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Self
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.files import open_bytes, require_file
-from bsha_cli.limits import MAX_LINE_BYTES, MAX_TABLE_BYTES, require_at_most
+from bsha_cli.runtime.limits import MAX_LINE_BYTES, MAX_TABLE_BYTES, require_at_most
 
 _HEAD_ROWS, _HEAD_CHARACTERS = 200, 4_000_000
 _SEPARATORS = ("\t", ";", ",", "|", " ")

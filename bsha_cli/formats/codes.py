@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 _SHORT = [*range(-9, 0), -77, -88]
 _LONG = re.compile(r"9{2,}|([5-9])\1{2,}|9{2,}[5-8]")  # the digits of 99, 777, 999.9 or 9998

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import Advice, InputError, some
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import Advice, InputError, some
 from bsha_cli.formats.atlases import Labels
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.layouts import MISSING, is_number

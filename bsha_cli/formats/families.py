@@ -6,13 +6,15 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats.layouts import MISSING, simplified
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import Table
-from bsha_cli.limits import MAX_FAMILY_SIZE
+from bsha_cli.runtime.limits import MAX_FAMILY_SIZE
 
 _SEX_OF_PAIR = r"(f|m|ff|mm|fm|mf|ss|os|females?|males?|samesex|oppositesex)?"
 # As `simplified` leaves them. Others are not twins.
@@ -41,7 +43,7 @@ Links = list[tuple[int, int]]
 
 @dataclass(frozen=True)
 class Families:
-    """`pedigree` holds a number for each person under each of its names; see `stats.twins.pedigree`."""
+    """`pedigree` holds a number for each person under each of its names; see `Pedigree`."""
 
     layout: str
     people: People
@@ -85,17 +87,17 @@ def read_families(table: Table) -> Families:
         rows, parents = zip(family, table.people.iid.tolist(), strict=True), {*mother, *father}
         unusable = dict.fromkeys(unusable, np.array([f"{own}/{name}" in parents for own, name in rows]))
         sets = zip(family, _identifiers(table, "mztwin"), strict=True)
-        clones = twins = relatives = _links(code not in ("", "0") and (own, code) for own, code in sets)
-        layout, contradictory, family = "SOLAR", [a for a, b in clones if _differ(mother, a, b)], [""] * size
+        identical = twins = relatives = _links(code not in ("", "0") and (own, code) for own, code in sets)
+        layout, contradictory, family = "SOLAR", [a for a, b in identical if _differ(mother, a, b)], [""] * size
     elif any(table.named(zygosity.format(1)) for _, zygosity in _ABCD_COLUMNS):
-        layout, (clones, twins, relatives, contradictory, unknown) = "ABCD", _abcd_pairs(table, family)
+        layout, (identical, twins, relatives, contradictory, unknown) = "ABCD", _abcd_pairs(table, family)
         unusable["they are one of two relatives whose zygosity is not known"] = unknown
     else:
         layout, zygosity = _zygosity(table, bool(any(family)))
-        clones, twins, contradictory = _labelled_pairs(table, zygosity, family, mother)
+        identical, twins, contradictory = _labelled_pairs(table, zygosity, family, mother)
         relatives = twins
         _refuse_zero_for_unknown(table, family)
-    contradictory += [a for a, b in clones if _differ(sex, a, b) or _differ(father, a, b)]
+    contradictory += [a for a, b in identical if _differ(sex, a, b) or _differ(father, a, b)]
     names = [own or f"mother {parent}" for own, parent in zip(family, mother, strict=True)]
     if contradictory:
         named = some(dict.fromkeys(names[row] for row in sorted(contradictory)), 10)
@@ -105,7 +107,7 @@ def read_families(table: Table) -> Families:
             "can still be analysed."
         )
     related = relatives + _links(family) + _links(mother) + _links(father)
-    pedigree = {"family": _groups(related, size), "birth": _groups(twins, size), "clone": _groups(clones, size)}
+    pedigree = {"family": _groups(related, size), "birth": _groups(twins, size), "clone": _groups(identical, size)}
     for name, column in (("mother", mother), ("father", father), ("sex", sex)):
         pedigree[name] = np.unique(["", *column], return_inverse=True)[1][1:]
     sizes = np.bincount(pedigree["family"])
@@ -167,12 +169,9 @@ def _links(keys: Iterable[Hashable]) -> Links:
 
 def _groups(links: Links, size: int) -> Array:
     """For each row, the first row of the group that `links` join it to."""
-    group, ends = np.arange(size), np.array(links, int).reshape(-1, 2).T
-    while np.any(group[ends[0]] != group[ends[1]]):
-        for end in ends:
-            np.minimum.at(group, end, group[ends].min(axis=0))
-        group = group[group]
-    return group
+    ends = np.array(links, int).reshape(-1, 2).T
+    _, group = csgraph.connected_components(sparse.coo_array((np.ones(len(links)), ends), (size, size)), directed=False)
+    return np.unique(group, return_index=True)[1][group]
 
 
 def _zygosity_of(label: str) -> str | None:
@@ -209,7 +208,7 @@ def _labelled_pairs(
     if lost := [row for row, label in enumerate(zygosity) if label and not (family[row] or mother[row])]:
         raise InputError(f"{table.path} gives no family for the twins {some(table.people.iid[lost])}.")
     births = zip(zygosity, family, mother, _identifiers(table, "pair", "pair_id", "twin_pair"), strict=True)
-    clones, twins, contradictory = [], [], []
+    identical, twins, contradictory = [], [], []
     starts = (re.match(r"\d+([.,]\d+)?", age) for age in _labels(table, "Age_in_Yrs", "age"))  # also of 22-25
     ages = [float(start[0].replace(",", ".")) if start else np.nan for start in starts]
     for rows in _rows_by(label and tuple(birth) for label, *birth in births):
@@ -221,14 +220,14 @@ def _labelled_pairs(
             )
         if len(mz) == 1 and len(dz) == 1:
             contradictory += mz
-        clones += _chain(mz)
+        identical += _chain(mz)
         # A lone DZ beside an MZ pair is their triplet; two are a pair of their own.
         twins += _chain(mz) + [
             link
             for born in _born_together(mz[:1] + dz if len(dz) == 1 else dz, ages, bool(mz))
             for link in _chain(born)
         ]
-    return clones, twins, contradictory
+    return identical, twins, contradictory
 
 
 def _born_together(rows: list[int], ages: list[float], beside_mz: bool) -> list[list[int]]:
@@ -276,9 +275,9 @@ def _abcd_pairs(table: Table, family: list[str]) -> tuple[Links, Links, Links, l
     unknown = np.zeros(len(family), bool)
     for pair in (pair for pair in doubtful if pair not in known and not typed.issuperset(pair)):
         unknown[max(pair, key=lambda row: (row not in typed, table.people.iid[row]))] = True
-    clones = [pair for pair, codes in known.items() if "1" in codes]
-    clone = _groups(clones, len(family))
+    identical = [pair for pair, codes in known.items() if "1" in codes]
+    mz_group = _groups(identical, len(family))
     contradictory = [
-        a for (a, b), codes in known.items() if (clone[a] == clone[b] and codes != {"1"}) or len(codes) > 1
+        a for (a, b), codes in known.items() if (mz_group[a] == mz_group[b] and codes != {"1"}) or len(codes) > 1
     ]
-    return (clones, [pair for pair, codes in known.items() if "3" not in codes], list(known), contradictory, unknown)
+    return (identical, [pair for pair, codes in known.items() if "3" not in codes], list(known), contradictory, unknown)

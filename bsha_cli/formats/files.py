@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.common.errors import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
 _DAMAGED: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error)

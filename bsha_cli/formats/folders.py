@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.files import draft_of, target_of
-from bsha_cli.formats.seals import BLANK_SEAL, checksum, seal, seal_is_broken
-from bsha_cli.formats.store import FORMAT_VERSION, to_json
+from bsha_cli.formats.seals import BLANK_SEAL, checksum, edited, seal, seal_is_broken
+from bsha_cli.formats.store import FORMAT_VERSION, Step, to_json
 
 SUMMARY = "summary.json"
 _BEING_REPLACED = ".summary.json.replaced"
@@ -25,11 +25,12 @@ def read_summary(folder: Path, name: str = SUMMARY) -> Summary:
     return {}
 
 
-def history_summary(history: list[dict[str, Any]]) -> Summary:
+def history_summary(history: list[Step]) -> Summary:
     """Every step's warnings, settings and losses."""
+    kept = ("command", "settings", "losses", "versions")
     return {
-        "cautions": list(dict.fromkeys(caution for step in history for caution in step["cautions"])),
-        "history": [{name: step[name] for name in ("command", "settings", "losses", "versions")} for step in history],
+        "cautions": list(dict.fromkeys(caution for step in history for caution in step.cautions)),
+        "history": [{name: getattr(step, name) for name in kept} for step in history],
     }
 
 
@@ -63,7 +64,7 @@ def folder_output(out: Path, summary: Summary, force: bool, refuse_input: Callab
     for path, intact in ours.items():
         refuse_input(path)
         if not (intact or force):
-            raise InputError(f"{path} has been edited since bsha wrote it. Move it, or say --force to replace it.")
+            raise edited(path)
     with draft_of(out / "new" if out.is_dir() else target_of(out)) as draft:
         draft.mkdir()
         yield draft

@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError, UsageError
 
 _TRANSFORMS = ("I", "C", "log", "log2", "log10", "exp", "sqrt", "abs", "center", "scale", "poly", "bs", "cr")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub, ast.UAdd)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import Advice, InputError, some
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import Advice, InputError, some
 
 # Affines may differ by so many voxels anywhere in the image, as rounding makes them.
 _ROUNDING = 0.02

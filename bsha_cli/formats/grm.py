@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array, Rows, blocks
-from bsha_cli.errors import InputError
+from bsha_cli.common.arrays import Array, Rows, blocks
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.files import atomic_output, open_bytes, require_file, with_suffix
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_ids
@@ -52,7 +52,11 @@ class OutsideGrm:
         ]
 
     def people(self) -> People:
-        return read_ids(self.files[1])
+        """Once a binary matrix is seen to have their size."""
+        people = read_ids(self.files[1])
+        if self.layout.endswith(".bin"):
+            _binary_layout(self.files[0], len(people), self.layout == ".rel.bin")
+        return people
 
     def read(self, people: int) -> tuple[Array, Array | None]:
         """The float32 triangle, and that of the SNP counts where the files have them."""
@@ -78,7 +82,7 @@ def _mismatch(path: Path, people: int, detail: str) -> InputError:
     return InputError(f"{path} does not fit the {people:,} people of its .id file ({detail}). Is it truncated?")
 
 
-def binary_layout(path: Path, people: int, any_layout: bool) -> tuple[str, bool]:
+def _binary_layout(path: Path, people: int, any_layout: bool) -> tuple[str, bool]:
     """A binary GRM's number type and whether it is square, which only its size tells."""
     size = require_file(path).stat().st_size
     for dtype, square in (("<f4", False), ("<f8", True), ("<f4", True), ("<f8", False))[: 4 if any_layout else 1]:
@@ -88,7 +92,7 @@ def binary_layout(path: Path, people: int, any_layout: bool) -> tuple[str, bool]
 
 
 def _read_binary(path: Path, people: int, any_layout: bool) -> Array:
-    dtype, square = binary_layout(path, people, any_layout)
+    dtype, square = _binary_layout(path, people, any_layout)
     if not square:
         return np.fromfile(path, dtype).astype(np.float32, copy=False)
     with path.open("rb") as file:

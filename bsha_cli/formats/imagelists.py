@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from bsha_cli.errors import InputError, some
+from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.files import match_pattern, require_field
 from bsha_cli.formats.layouts import MISSING
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_tables
-from bsha_cli.progress import log
+from bsha_cli.runtime.progress import log
 
 _IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz", ".mgh", ".mgz", ".gii", ".gii.gz")
 _FREESURFER_FILE = re.compile(r"(^|[/._])[lr]h[._][^/]+$")

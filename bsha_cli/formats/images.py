@@ -18,11 +18,11 @@ from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import Advice, InputError
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import Advice, InputError
 from bsha_cli.formats.files import open_bytes, require_file
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid
-from bsha_cli.limits import MAX_IMAGE_VOXELS, MAX_PEOPLE, require_at_most
+from bsha_cli.runtime.limits import MAX_IMAGE_VOXELS, MAX_PEOPLE, require_at_most
 
 _UNREADABLE = (
     *(ImageFileError, HeaderDataError, WrapStructError),

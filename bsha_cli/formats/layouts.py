@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bsha_cli.errors import Advice, InputError, some
+from bsha_cli.common.errors import Advice, InputError, some
 from bsha_cli.formats.cells import Cells
 
 # As `simplified` leaves them, the preferred first.

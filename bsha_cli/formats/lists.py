@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, some
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.layouts import Layout
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import ids_of
-from bsha_cli.progress import log
+from bsha_cli.runtime.progress import log
 
 _FAM_WIDTH = 6
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.files import target_of
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid
 from bsha_cli.formats.images import is_gifti, left_first, load_gifti, readable, side_of
 

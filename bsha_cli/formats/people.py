@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import Advice, InputError, some
-from bsha_cli.limits import MAX_PEOPLE, require_at_most
-from bsha_cli.progress import log
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import Advice, InputError, some
+from bsha_cli.runtime.limits import MAX_PEOPLE, require_at_most
+from bsha_cli.runtime.progress import log
 
 _BIDS = "sub-"
 

@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pgenlib
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.cells import Text
 from bsha_cli.formats.files import match_pattern, open_bytes, require_file, with_suffix
 from bsha_cli.formats.people import People

@@ -1,41 +1,68 @@
-"""A result as `sample`, `estimate`, `permute` or `compare` stored it."""
+"""The file that an analysis writes."""
 
 from dataclasses import dataclass
 from typing import Self
 
-from bsha_cli.arrays import Array
-from bsha_cli.formats import store
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.commands import ANALYSES, COMMANDS
+from bsha_cli.declarations.estimators import ESTIMATORS
 from bsha_cli.formats.space import Space
+from bsha_cli.formats.store import Step, Stored, Tree
+from bsha_cli.formats.styles import STANDARD, Style
 
-_EXTRAS = ("region_probability", "traces", "maxima", "fold_scores")
+KINDS = [command.kind for command in ANALYSES]
 
 
 @dataclass(frozen=True)
 class Result:
-    """`maps` and `selected` have one value for each voxel of `space`; `history` ends with the result's own step."""
+    """`maps` and `selected` have one value for each voxel of `space`, and `extras` are the file's other entries.
+
+    `step` wrote it, after the rest of its `history`.
+    """
 
     kind: str
     space: Space
     maps: dict[str, Array]
+    styles: dict[str, Style]
     selected: Array
-    extras: store.Tree
-    history: list[store.Tree]
+    extras: Tree
+    step: Step
+    history: list[Step]
 
     @classmethod
-    def read(cls, file: store.Stored) -> Self:
-        extras = {name: file[name] for name in _EXTRAS if name in file}
-        return cls(
-            file.kind, Space.from_tree(file["space"]), file["maps"], file["selected"], extras, file.about["history"]
-        )
+    def read(cls, file: Stored) -> Self:
+        entries = {name: file[name] for name in file.file if name not in ("about", "provenance")}
+        space, maps, selected = (entries.pop(name) for name in ("space", "maps", "selected"))
+        known = {name: Style(*style) for name, style in entries.pop("styles", {}).items()} | STANDARD
+        styles = {name: style for name, style in known.items() if name in maps}
+        return cls(file.kind, Space.from_tree(space), maps, styles, selected, entries, file.step, file.history)
 
     @property
-    def summary(self) -> store.Tree:
-        return self.history[-1]["summary"]
+    def summary(self) -> Tree:
+        return self.step.summary
 
     @property
-    def settings(self) -> store.Tree:
-        return self.history[-1]["settings"]
+    def project(self) -> Step:
+        return next(step for step in self.history if step.command == "project")
 
     @property
-    def cautions(self) -> list[str]:
-        return [caution for record in self.history for caution in record["cautions"]]
+    def label(self) -> str:
+        return (ESTIMATORS.get(self.summary["method"]) or COMMANDS[self.step.command]).label
+
+    def _first_of(self, *names: str) -> str:
+        own = [name for name in self.styles if name not in STANDARD]
+        return next(name for name in (*own, *names) if name in self.maps)
+
+    @property
+    def main(self) -> str:
+        """The map to show first: the first of its own, or else h², or else its test."""
+        return self._first_of("h2", "logp_tfce")
+
+    @property
+    def strength(self) -> Array:
+        """What ranks its voxels, for the peaks of clusters."""
+        name = self._first_of("h2_mean", "score", "logp")
+        return abs(self.maps[name]) if self.styles[self.main].signed else self.maps[name]
+
+    def shown_in(self, *places: str) -> dict[str, Style]:
+        return {name: style for name, style in self.styles.items() if set(places) & set(style.shown.split())}

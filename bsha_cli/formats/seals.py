@@ -5,6 +5,8 @@ from pathlib import Path
 
 from isal import isal_zlib
 
+from bsha_cli.common.errors import InputError
+
 BLANK_SEAL = "crc32:00000000"
 _SEAL = re.compile(rb"crc32:[0-9a-f]{8}")
 
@@ -24,6 +26,10 @@ def _sealed(data: bytes) -> bytes:
 def seal(path: Path) -> None:
     """Put a text file's own checksum where it has `BLANK_SEAL`."""
     path.write_bytes(_sealed(path.read_bytes()))
+
+
+def edited(path: Path) -> InputError:
+    return InputError(f"{path} has been edited since bsha wrote it. Move it, or say --force to replace it.")
 
 
 def seal_is_broken(path: Path) -> bool:

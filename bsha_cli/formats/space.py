@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.grids import Grid, TraitGrid, grid_from_tree, grid_kind, grid_tree
 
 

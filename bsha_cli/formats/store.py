@@ -3,32 +3,19 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import InputError
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.commands import COMMANDS
 from bsha_cli.formats.files import atomic_output, require_file
 
 FORMAT_VERSION = 2
-# The kind of file that each command writes.
-KINDS = {
-    "genotypes": "genotypes",
-    "grm": "grm",
-    "families": "families",
-    "atlas": "atlas",
-    "phenotypes": "phenotypes",
-    "project": "projected",
-    "sample": "posterior",
-    "estimate": "estimate",
-    "permute": "permutations",
-    "compare": "comparison",
-}
-RESULTS = ("posterior", "estimate", "permutations", "comparison")
 
 Tree = dict[str, Any]
 _PLAIN = "json"
@@ -147,13 +134,30 @@ class StoredRows:
         return found
 
 
+@dataclass
+class Step:
+    """One step of a file's history."""
+
+    command: str
+    fingerprint: str = ""
+    settings: Tree = field(default_factory=dict)
+    summary: Tree = field(default_factory=dict)
+    cautions: list[str] = field(default_factory=list)
+    losses: list[Tree] = field(default_factory=list)
+    versions: Tree = field(default_factory=dict)
+
+    @property
+    def facts(self) -> Tree:
+        return self.settings | self.summary
+
+
 class Stored:
     """An open bsha file. Indexing it reads a dataset or a whole group."""
 
     def __init__(self, path: Path, *kinds: str, parts: bool = False) -> None:
         """Open a file of one of `kinds` (or any); one `--part` of a result only if `parts` allows it."""
         self.path = path
-        wanted = " or ".join(f"`bsha {command}`" for command, kind in KINDS.items() if kind in kinds) or "bsha"
+        wanted = " or ".join(f"`bsha {name}`" for name, each in COMMANDS.items() if each.kind in kinds) or "bsha"
         if not h5py.is_hdf5(require_file(path)):
             raise InputError(f"{path} is not a bsha file. Give the .h5 file that {wanted} writes.")
         with _undamaged(path):
@@ -188,8 +192,14 @@ class Stored:
             return StoredRows(self.path, self.file[name])
 
     @property
-    def summary(self) -> Tree:
-        return self.about["history"][-1]["summary"]
+    def history(self) -> list[Step]:
+        """Format version 1 also listed each step's inputs, which `provenance` holds."""
+        return [Step(**{k: v for k, v in each.items() if k != "inputs"}) for each in self.about["history"]]
+
+    @property
+    def step(self) -> Step:
+        """The one that wrote this file."""
+        return self.history[-1]
 
 
 def kind_of(path: Path) -> str | None:

@@ -13,14 +13,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import Advice, InputError, some
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import Advice, InputError, some
 from bsha_cli.formats.cells import Cells, Row, read_cells
 from bsha_cli.formats.codes import is_plinks_missing, missing_codes
 from bsha_cli.formats.layouts import MISSING, Layout, has_column, is_number, simplified
 from bsha_cli.formats.people import People
-from bsha_cli.limits import MAX_PEOPLE, require_at_most
-from bsha_cli.progress import log
+from bsha_cli.runtime.limits import MAX_PEOPLE, require_at_most
+from bsha_cli.runtime.progress import log
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _LOOKS_NUMERIC = re.compile(r"[-+(<>~'$€£]?\s?\d[\d.,'\s]*[%)€-]?")
@@ -171,7 +171,7 @@ def without_codes(table: Table, name: str, values: Array) -> Array:
 
 
 def read_tables(
-    paths: Sequence[Path],
+    paths: Sequence[Path | Cells],
     id_columns: Sequence[str] = (),
     where: Sequence[str] = (),
     only: Sequence[str] = (),
@@ -179,7 +179,7 @@ def read_tables(
     watch: Watch | None = None,
 ) -> list[Table]:
     """Tables that between them have each of the `id_columns` and each column of `where`. See `table_of`."""
-    opened = [read_cells(path) for path in paths]
+    opened = [read_cells(each) if isinstance(each, Path) else each for each in paths]
     for flag, name in [("--id-column", name) for name in id_columns] + [
         ("--where", c.partition("=")[0]) for c in where
     ]:
@@ -187,9 +187,8 @@ def read_tables(
             if not opened:
                 raise InputError(f"{flag} names the column {name!r}, but no table is given.")
             header = max(opened[0].head[:5], key=len)
-            raise InputError(
-                f"{' or '.join(map(str, paths))} has no column {name!r} ({flag}). It has {some(header, 20)}."
-            )
+            names = " or ".join(str(cells.path) for cells in opened)
+            raise InputError(f"{names} has no column {name!r} ({flag}). It has {some(header, 20)}.")
     return [table_of(cells, id_columns, where, only, values, watch=watch) for cells in opened]
 
 

@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 from isal import igzip
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid
 
 

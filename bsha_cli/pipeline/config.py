@@ -8,9 +8,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from bsha_cli.commands import COMMANDS, Command, Input
-from bsha_cli.errors import InputError, UsageError
-from bsha_cli.options import Settings
+from bsha_cli.common.errors import InputError, UsageError
+from bsha_cli.declarations.commands import COMMANDS, Command, Input
+from bsha_cli.declarations.estimators import ESTIMATORS
+from bsha_cli.declarations.options import Settings
 
 # Settings that may list several values, each of which is run.
 _MAY_VARY = ("mu1", "mu2", "phi1", "phi2", "method")
@@ -100,8 +101,8 @@ class Section:
     def _variant(self, values: dict[str, Any], methods: Iterable[str]) -> Settings:
         """Without the settings that are meant for another of the listed `methods`."""
         others = set(map(str, methods)) - {str(values.get("method"))}
-        only_for = self.command.settings.ONLY_FOR
-        return self.command.settings(**{name: v for name, v in values.items() if only_for.get(name) not in others})
+        theirs = {name for method in others & ESTIMATORS.keys() for name in ESTIMATORS[method].options}
+        return self.command.settings(**{name: value for name, value in values.items() if name not in theirs})
 
 
 def _resolve(text: str, each: Input, config: Path) -> Path:

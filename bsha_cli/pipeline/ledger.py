@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from bsha_cli.errors import InputError, some
+from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats import store
 from bsha_cli.formats.files import atomic_output
 from bsha_cli.formats.folders import own_files, read_summary
 from bsha_cli.formats.seals import checksum
+from bsha_cli.jobs.provenance import record_of
 from bsha_cli.pipeline.tasks import Task
-from bsha_cli.progress import log
-from bsha_cli.steps.provenance import record_of
+from bsha_cli.runtime.progress import log
 
 _NAME = ".bsha-outputs.json"
 _MAKE = "make study"

@@ -1,19 +1,16 @@
 """The tasks that a config asks for, in order."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bsha_cli.commands import COMMANDS
-from bsha_cli.errors import BshaError, UsageError
-from bsha_cli.formats.store import KINDS
-from bsha_cli.options import Settings
+from bsha_cli.common.errors import BshaError, UsageError
+from bsha_cli.declarations.commands import ANALYSES, COMMANDS
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.pipeline.config import Section, beside, read_toml, table_of, unknown_tables
 from bsha_cli.pipeline.tasks import Task
-from bsha_cli.settings import Runtime
 from bsha_cli.steps.sensitivity import PRIORS
-
-_ANALYSES = ("sample", "estimate", "permute", "compare")
 
 
 @dataclass
@@ -42,7 +39,7 @@ class Plan:
         if "qc" in self.config:
             self._add("qc", "qc", projected=projected)
         results = []
-        for name in [name for name in _ANALYSES if name in self.config] or ["sample"]:
+        for name in [each.name for each in ANALYSES if each.name in self.config] or ["sample"]:
             outs = self._add(name, projected=projected)
             if name == "sample" and len(outs) > 1:
                 self._add("sensitivity", "sensitivity.tsv", posteriors=outs)
@@ -74,12 +71,13 @@ class Plan:
         complaints += [f"[{name}] in {self.path} needs {key}." for key in needed]
         variants = self._variants(section, complaints)
         self.problems += [UsageError(text) for text in complaints if text not in map(str, self.problems)]
-        outs = [self.folder / (out or f"{KINDS[name]}{_label(name, each, variants)}.h5") for each in variants]
+        outs = [self.folder / (out or f"{section.command.kind}{_label(name, each, variants)}.h5") for each in variants]
         paths = section.paths | wired
-        self.tasks += [
-            Task(name, path, each, paths, self.runtime).on_its_device()
-            for path, each in zip(outs, variants, strict=True)
-        ]
+        # A GPU computes a GRM or rotates by one, so it has no work where relations are only read.
+        sources = [task.command for task in self.tasks if task.out == paths.get("relations")]
+        on_gpu = all(COMMANDS[each].uses_gpu for each in (name, *sources)) and "import_" not in paths
+        runtime = self.runtime if on_gpu else replace(self.runtime, device="cpu")
+        self.tasks += [Task(name, path, each, paths, runtime) for path, each in zip(outs, variants, strict=True)]
         return outs
 
     def _variants(self, section: Section, complaints: list[str]) -> list[Settings]:

@@ -14,15 +14,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from bsha_cli.commands import COMMANDS
-from bsha_cli.errors import BshaError, InputError, UsageError
-from bsha_cli.options import Settings, option
+from bsha_cli.common.errors import BshaError, InputError, UsageError
+from bsha_cli.declarations.commands import COMMANDS
+from bsha_cli.declarations.estimators import ESTIMATORS
+from bsha_cli.declarations.options import Settings, option
+from bsha_cli.jobs.provenance import digest
 from bsha_cli.pipeline.config import table_of, unknown_keys
 from bsha_cli.pipeline.ledger import Ledger
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.tasks import Task
-from bsha_cli.progress import log, log_to_stderr
-from bsha_cli.steps.provenance import digest
+from bsha_cli.runtime.progress import log, log_to_stderr
 
 _GRACE = 300  # seconds for a finished job's result to show; NFS may cache its absence for a minute or more
 _ENDED_BADLY = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "TIMEOUT")
@@ -69,7 +70,8 @@ def _work(task: Task, spent: list[Path]) -> None:
 
 
 def _can_split(task: Task) -> bool:
-    whole_only = task.paths.get("import_") or task.paths.get("gcta") or getattr(task.settings, "method", "") == "smooth"
+    estimator = ESTIMATORS.get(getattr(task.settings, "method", ""))
+    whole_only = task.paths.get("import_") or task.paths.get("gcta") or (estimator and estimator.whole_image)
     return bool(COMMANDS[task.command].splits) and not whole_only
 
 

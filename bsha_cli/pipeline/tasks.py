@@ -4,13 +4,13 @@ import resource
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from bsha_cli.options import Settings
-from bsha_cli.progress import log
-from bsha_cli.settings import Runtime
+from bsha_cli.declarations.commands import COMMANDS
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
+from bsha_cli.runtime.progress import log
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Task:
     runtime: Runtime
 
     def run(self) -> None:
-        step = getattr(import_module(f"bsha_cli.steps.{self.command}"), self.command)
+        step = getattr(COMMANDS[self.command].step, self.command)
         log.debug(f"{self.command}: {vars(self.settings)}")
         start = time.monotonic()
         step(out=self.out, settings=self.settings, runtime=self.runtime, **self.paths)
@@ -31,15 +31,10 @@ class Task:
 
     @property
     def uses_gpu(self) -> bool:
-        """For a task of a config. An imported GRM and a twin study have no work for one."""
-        works_on_a_grm = "genotypes" in self.paths or Path(self.paths.get("relations", "")).stem == "grm"
-        return self.runtime.device == "cuda" and works_on_a_grm
-
-    def on_its_device(self) -> Self:
-        return self if self.uses_gpu else replace(self, runtime=replace(self.runtime, device="cpu"))
+        return self.runtime.device == "cuda" and COMMANDS[self.command].uses_gpu
 
     def is_current(self) -> bool:
-        from bsha_cli.steps.provenance import is_current  # NumPy and h5py, which help does not need
+        from bsha_cli.jobs.provenance import is_current  # NumPy and h5py, which help does not need
 
         return is_current(self.command, self.out, self.settings, self.paths, self.runtime)
 

@@ -11,11 +11,13 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.store import Tree
+from bsha_cli.formats.styles import Style
 from bsha_cli.report.views import View
 
 COLOURS = ListedColormap(colormaps["inferno_r"](np.linspace(0.06, 0.92, 255)))
+SIGNED_COLOURS = ListedColormap(colormaps["RdBu_r"](np.linspace(0, 1, 255)))
 GROUND = 0.87
 _INK = "#33507a"
 _MONITORS = {"mean_h2": "Mean h² of active voxels", "n_active": "Active voxels", "log_posterior": "Log posterior"}
@@ -36,16 +38,19 @@ def _panels(count: int, height: float = 2.7) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
-def side_by_side(views: Sequence[View], rows: dict[str, Array], label: str, top: float) -> bytes:
+def side_by_side(views: Sequence[View], rows: dict[str, Array], style: Style) -> bytes:
     """A row of views for each named map, which is grey where it is NaN or 0."""
+    scale = ScalarMappable(
+        Normalize(*style.limits(np.array([*rows.values()]))), SIGNED_COLOURS if style.signed else COLOURS
+    )
     tallest = max(view.voxel.shape[0] * view.aspect / view.voxel.shape[1] for view in views)
     width = min(8.0 / len(views), 2.4)
     size = (width * len(views) + 1.4, max(0.4 + len(rows) * width * min(tallest, 1.5), 1.8))
     figure = Figure(size, layout="compressed")
     axes = figure.subplots(len(rows), len(views), squeeze=False)
     for panels, (name, values) in zip(axes, rows.items(), strict=True):
-        shown = np.append(values > 0, False)
-        colours = np.where(shown[:, None], COLOURS(np.append(np.nan_to_num(values), 0) / top)[:, :3], GROUND)
+        shown = np.append(np.abs(values) > 0, False)
+        colours = np.where(shown[:, None], scale.to_rgba(np.append(np.nan_to_num(values), 0))[:, :3], GROUND)
         for panel, view in zip(panels, views, strict=True):
             light = np.where(shown[view.voxel] & view.flat, 1, view.light)
             picture = np.where(view.voxel[..., None] >= 0, colours[view.voxel] * light[..., None], 1)
@@ -54,7 +59,7 @@ def side_by_side(views: Sequence[View], rows: dict[str, Array], label: str, top:
         panels[0].set_ylabel(name, fontsize=11)
     for panel, view in zip(axes[0], views, strict=True):
         panel.set_title(view.title.replace(", ", ",\n"), fontsize=9)
-    figure.colorbar(ScalarMappable(Normalize(0, top), COLOURS), ax=axes, label=label, aspect=12 + 4 * len(rows))
+    figure.colorbar(scale, ax=axes, label=style.scale_label, aspect=12 + 4 * len(rows))
     return _png(figure)
 
 
@@ -85,18 +90,10 @@ def traces(drawn: dict[str, Array], diagnostics: Tree, first_sweep: int, last_sw
     return _png(figure)
 
 
-def _histogram(histogram: Tree, line: float, meaning: str, xlabel: str, ylabel: str) -> bytes:
+def histogram(histogram: Tree, line: float, meaning: str, xlabel: str, ylabel: str) -> bytes:
     figure, (panel,) = _panels(1, 2.4)
     panel.stairs(histogram["counts"], histogram["edges"], fill=True, color=_INK)
     panel.axvline(line, color="grey", linestyle="--", linewidth=1, label=meaning)
     panel.set(xlabel=xlabel, ylabel=ylabel, yscale="log", ylim=(0.5, None))
     panel.legend(frameon=False, fontsize=9)
     return _png(figure)
-
-
-def relatedness(histogram: Tree, threshold: float) -> bytes:
-    return _histogram(histogram, threshold, "close relatives", "GRM entry", "Pairs")
-
-
-def distances(histogram: Tree, limit: float) -> bytes:
-    return _histogram(histogram, limit, "failed", "Distance in robust SDs; the last bar holds all beyond", "People")

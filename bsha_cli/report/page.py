@@ -13,39 +13,29 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import number_of
+from bsha_cli.cohort import wording as quality
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import number_of
+from bsha_cli.declarations.commands import COMMANDS
+from bsha_cli.designs.design import Description, design_of
 from bsha_cli.formats.grids import TraitGrid, VolumeGrid
-from bsha_cli.formats.results import Result
+from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import BLANK_SEAL
 from bsha_cli.formats.space import Space
-from bsha_cli.formats.store import Tree
-from bsha_cli.report import figures, methods, quality, tables, viewer
+from bsha_cli.formats.store import Step, Tree
+from bsha_cli.formats.styles import STANDARD, Style
+from bsha_cli.report import figures, methods, tables, viewer
 from bsha_cli.report.views import Lattice, View, surface_views
 
-_LABELS = {
-    "bsha": "BSHA",
-    "smooth": "Smooth",
-    "falconer": "Falconer",
-    "bayes-reml": "Bayes ReML",
-    "permutation": "Permutation",
-}
-_ORDER = ("comparison", "posterior", "estimate", "permutations")
-_HEADINGS = {
-    **{"n_voxels": "Size", "mean_h2": "Mean h²", "peak_h2": "Peak h²", "peak_pip": "Peak probability", "h2": "h²"},
-    **{"peak_logp_fdr": "FDR p", "peak_logp_fwe": "Voxel p", "peak_logp_tfce": "TFCE p", "c2": "c²", "e2": "e²"},
-    **{"peak_logp_cluster_size": "Size p", "peak_logp_cluster_mass": "Mass p", "region": "Region of peak"},
-    **{"h2_lower": "95% from", "h2_upper": "to", "logp": "p", "logp_fdr": "FDR p", "logp_fwe": "Family-wise p"},
-    **{"pip": "Probability", "trait": "Trait", "n": "People", "x": "x", "y": "y", "z": "z"},
-}
+_HEADINGS = {"n_voxels": "Size", "region": "Region of peak", "trait": "Trait", "x": "x", "y": "y", "z": "z"}
 _MOST_CLUSTERS, _MOST_ROWS = 15, 200
 
 
-def render(results: Sequence[Result], fingerprint: str) -> str:
+def render(results: Sequence[Result], fingerprint: str, wording: methods.Wording) -> str:
     """Results that come from one projected file share a section."""
     groups: dict[str, list[Result]] = {}
     for result in results:
-        groups.setdefault(result.history[-2]["fingerprint"], []).append(result)
+        groups.setdefault(result.project.fingerprint, []).append(result)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsha_cli.report", "assets"),
         autoescape=True,
@@ -58,7 +48,10 @@ def render(results: Sequence[Result], fingerprint: str) -> str:
         number_of=number_of,
         prose=_prose,
     )
-    studies = [StudySection(sorted(group, key=lambda result: _ORDER.index(result.kind))) for group in groups.values()]
+    order = ["comparison", *KINDS]
+    studies = [
+        StudySection(sorted(group, key=lambda each: order.index(each.kind)), wording) for group in groups.values()
+    ]
     return environment.get_template("report.html").render(studies=studies, fingerprint=fingerprint, seal=BLANK_SEAL)
 
 
@@ -67,23 +60,28 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`|(--[a-z][\w-]+)", r"<code>\1\2</code>", str(escape(text))))
 
 
-def _cell(value: Any, column: str = "") -> str:
+def _cell(value: Any, column: str = "", is_p: bool = False) -> str:
     if isinstance(value, str):
         return value
     if value is None or not math.isfinite(value):
         return "–"
-    if "logp" in column:
+    if is_p:
         return f"{10 ** -float(value):.2g}" if value < 300 else "< 1e-300"
     if column in ("x", "y", "z"):
         return str(round(value))
     return f"{value:,}" if isinstance(value, int | np.integer) else f"{value:.2f}"
 
 
-def _table(columns: tables.Columns, most: int) -> Tree:
-    shown = [name for name in columns if name in _HEADINGS]
+def _table(columns: tables.Columns, styles: dict[str, Style], most: int) -> Tree:
+    """Of the columns that have a heading, or that hold one of these maps, its peak or its mean."""
+    known = {name: Style(heading) for name, heading in _HEADINGS.items()}
+    for name, style in styles.items():
+        known |= {name: style, f"mean_{name}": style._replace(label=f"Mean {style.label}")}
+        known[f"peak_{name}"] = style if style.is_p else style._replace(label=f"Peak {style.label}")
+    shown = [name for name in columns if name in known]
     count = len(columns[shown[0]])
-    rows = [[_cell(columns[name][row], name) for name in shown] for row in range(min(count, most))]
-    return {"headings": [_HEADINGS[name] for name in shown], "rows": rows, "more": count - len(rows)}
+    rows = [[_cell(columns[name][row], name, known[name].is_p) for name in shown] for row in range(min(count, most))]
+    return {"headings": [known[name].label for name in shown], "rows": rows, "more": count - len(rows)}
 
 
 @dataclass(frozen=True)
@@ -91,6 +89,7 @@ class StudySection:
     """What the template shows of one study."""
 
     results: list[Result]
+    wording: methods.Wording
 
     @cached_property
     def space(self) -> Space:
@@ -101,12 +100,16 @@ class StudySection:
         return isinstance(self.space.grid, TraitGrid)
 
     @property
-    def project(self) -> Tree:
-        return self.results[0].history[-2]
+    def project(self) -> Step:
+        return self.results[0].project
+
+    @cached_property
+    def design(self) -> Description:
+        return design_of(self.project.summary["design"])().describe(self.project.facts)
 
     @property
     def cautions(self) -> list[str]:
-        return list(dict.fromkeys(caution for result in self.results for caution in result.cautions))
+        return list(dict.fromkeys(caution for step in methods.steps_of(self.results) for caution in step.cautions))
 
     @property
     def comparison(self) -> Tree | None:
@@ -117,14 +120,13 @@ class StudySection:
         """The results that have maps, by a short name."""
         named, seen = {}, Counter[str]()
         for result in (result for result in self.results if result.maps):
-            name = _LABELS.get(method := result.summary["method"], method.upper())
-            seen[name] += 1
+            seen[name := result.label] += 1
             named[name if seen[name] == 1 else f"{name} {seen[name]}"] = result
         return named
 
     @cached_property
     def estimates(self) -> dict[str, Result]:
-        return {name: result for name, result in self.mapped.items() if "h2" in result.maps}
+        return {name: result for name, result in self.mapped.items() if result.main == "h2"}
 
     @cached_property
     def lead(self) -> str:
@@ -155,28 +157,23 @@ class StudySection:
             name: self._aligned(result, np.where(result.selected | (not only_selected), result.maps["h2"], np.nan))
             for name, result in self.estimates.items()
         }
-        return figures.side_by_side(self._views, rows, "h²", 1.0)
+        return figures.side_by_side(self._views, rows, STANDARD["h2"])
 
-    def significance(self, result: Result) -> bytes:
-        logp = result.maps["logp_tfce"]
-        rows = {"TFCE": self._aligned(result, np.where(result.selected, logp, np.nan))}
-        return figures.side_by_side(
-            self._views, rows, "−log₁₀ family-wise p", math.log10(result.settings["permutations"] + 1)
-        )
+    def selection(self, name: str) -> bytes:
+        result = self.mapped[name]
+        shown = self._aligned(result, np.where(result.selected, result.maps[result.main], np.nan))
+        return figures.side_by_side(self._views, {name: shown}, result.styles[result.main])
 
     def viewer(self) -> Tree:
         layers = []
         for name in sorted(self.mapped, key=lambda name: name != self.lead):
             result = self.mapped[name]
             selected = self._aligned(result, result.selected) > 0
-            titles = {"h2": "h²", "h2_lower": "95% interval", "h2_upper": "to", "c2": "c²", "pip": "probability"}
-            titles |= {"logp_tfce": "−log₁₀ TFCE p", "logp_fdr": "−log₁₀ FDR p"}
-            for key in (key for key in titles if key in result.maps):
-                top = float(np.clip(np.ceil(result.maps[key].max()), 2, 20)) if "logp" in key else 1.0
-                values, shown = self._aligned(result, result.maps[key]), None if "h2_" in key else selected
-                layers.append(viewer.layer(titles[key], values, top, shown) | {"method": name})
+            for key in dict.fromkeys([result.main, *result.shown_in("viewer", "readout")]):
+                values = self._aligned(result, result.maps[key])
+                layers.append(viewer.layer(result.styles[key], values, selected) | {"method": name})
         lead = self.mapped[self.lead]
-        strength = self._aligned(lead, lead.selected * lead.maps.get("h2", 1))
+        strength = self._aligned(lead, lead.selected * np.abs(lead.maps[lead.main]))
         centre = np.linalg.norm(self.space.coordinates - self.space.coordinates.mean(axis=0), axis=1)
         start = int(np.nanargmax(strength) if lead.selected.any() else centre.argmin())
         masked = bool(lead.selected.any()) and lead.summary["method"] != "smooth"
@@ -190,44 +187,44 @@ class StudySection:
         rows = []
         for row in order[:_MOST_ROWS]:
             rows.append([_cell(each[0][name][row], name) for name in ("region", "x", "y", "z", "n_voxels")])
-            for columns in each:
-                rows[-1] += [
-                    _cell(columns[name][row]) for name in ("n_selected", "mean_h2_selected") if name in columns
-                ]
+            rows[-1] += [_cell(own[name][row]) for own in each for name in own if name.endswith("_selected")]
         return {"rows": rows, "more": len(order) - len(rows)}
 
     def clusters(self, result: Result) -> Tree:
-        return _table(tables.clusters(result), _MOST_CLUSTERS)
+        return _table(tables.clusters(result), result.styles, _MOST_CLUSTERS)
 
     def traits(self, result: Result) -> Tree:
-        order = np.argsort(-next(result.maps[name] for name in ("h2", "score") if name in result.maps), kind="stable")
-        return _table({name: np.asarray(values)[order] for name, values in tables.traits(result).items()}, _MOST_ROWS)
+        order = np.argsort(-result.maps.get("h2", result.strength), kind="stable")
+        columns = {name: np.asarray(values)[order] for name, values in tables.traits(result).items()}
+        return _table(columns, result.shown_in("traits"), _MOST_ROWS)
 
     def p_values(self, result: Result) -> bytes:
         return figures.p_values(result.maps["logp"], result.maps.get("h2"), result.selected)
 
     def traces(self, result: Result) -> bytes:
-        sweeps = result.settings["burn_in"], result.settings["iterations"]
+        sweeps = result.step.settings["burn_in"], result.step.settings["iterations"]
         return figures.traces(result.extras["traces"], result.summary["diagnostics"], *sweeps)
 
     def relatedness(self) -> bytes:
-        facts = self.project["settings"] | self.project["summary"]
-        return figures.relatedness(facts["relatedness"], facts["related_above"])
+        assert self.design.histogram
+        return figures.histogram(*self.design.histogram)
 
     def quality(self) -> list[str]:
-        return quality.section(self.project["settings"] | self.project["summary"], self.space)
+        return quality.section(self.project.facts, self.space)
 
     def distances(self) -> bytes | None:
-        scans = self.project["summary"]["scans"]
-        return figures.distances(scans["distances"], scans["limit"]) if scans["distances"] else None
+        scans, axis = self.project.summary["scans"], "Distance in robust SDs; the last bar holds all beyond"
+        return (
+            figures.histogram(scans["distances"], scans["limit"], "failed", axis, "People")
+            if scans["distances"]
+            else None
+        )
 
     def attrition(self) -> list[Tree]:
         """The steps that count people, each with those it lost."""
-        counted = ("genotypes", "grm", "families", "phenotypes", "project")
-        steps = [step for step in methods.steps_of(self.results) if step["command"] in counted or step["losses"]]
-        return [
-            {"step": step["command"], "left": step["summary"]["n_samples"], "losses": step["losses"]} for step in steps
-        ]
+        steps = [step for step in methods.steps_of(self.results) if "n_samples" in step.summary]
+        steps = [step for step in steps if step.losses or not COMMANDS[step.command].label]
+        return [{"step": step.command, "left": step.summary["n_samples"], "losses": step.losses} for step in steps]
 
     def methods(self) -> tuple[str, list[str]]:
-        return methods.paragraph(self.results)
+        return methods.paragraph(self.results, self.wording)

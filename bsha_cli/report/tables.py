@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.results import Result
 from bsha_cli.stats.spatial.graph import Graph
 
@@ -17,7 +17,7 @@ def _means(groups: Array, values: Array, count: int) -> Array:
 
 
 def regions(result: Result) -> Columns:
-    """The paper's Table 2: for each region, how many voxels are selected and their mean h²."""
+    """The paper's Table 2: for each region, how many voxels are selected and their mean."""
     space, selected = result.space, result.selected
     count = len(space.region_names)
     columns: Columns = {
@@ -26,9 +26,9 @@ def regions(result: Result) -> Columns:
         "n_voxels": np.bincount(space.region, minlength=count),
         "n_selected": np.bincount(space.region[selected], minlength=count),
     }
-    if "h2" in result.maps:
-        columns["mean_h2_selected"] = _means(space.region[selected], result.maps["h2"][selected], count)
-        columns["mean_h2"] = _means(space.region, result.maps["h2"], count)
+    if not result.styles[main := result.main].is_p:
+        columns[f"mean_{main}_selected"] = _means(space.region[selected], result.maps[main][selected], count)
+        columns[f"mean_{main}"] = _means(space.region, result.maps[main], count)
     if "region_probability" in result.extras:
         columns["probability"] = result.extras["region_probability"]
     return columns | {
@@ -38,21 +38,22 @@ def regions(result: Result) -> Columns:
 
 
 def clusters(result: Result) -> Columns:
-    """The connected clusters of selected voxels, the largest first, each with its peak."""
-    space, maps = result.space, result.maps
-    voxels, cluster = Graph.from_edges(space.edges, len(space)).clusters(result.selected)
+    """The connected clusters of selected voxels of one sign, the largest first, each with its peak."""
+    space, maps, main = result.space, result.maps, result.main
+    negative = (maps[main] < 0)[space.edges]
+    voxels, cluster = Graph.from_edges(space.edges[negative[:, 0] == negative[:, 1]], len(space)).clusters(
+        result.selected
+    )
     sizes = np.bincount(cluster)
-    strength = next(maps[name] for name in ("h2_mean", "score", "logp") if name in maps)[voxels]
-    peaks = voxels[np.lexsort((-strength, cluster))][np.cumsum(sizes) - sizes]
+    peaks = voxels[np.lexsort((-result.strength[voxels], cluster))][np.cumsum(sizes) - sizes]
     order = np.argsort(-sizes, kind="stable")
     peaks = peaks[order]
     columns: Columns = {"cluster": np.arange(len(sizes)) + 1, "n_voxels": sizes[order]}
     columns |= dict(zip("xyz", space.coordinates[peaks].astype(float).round(1).T, strict=True))
     columns["region"] = [space.region_names[region] for region in space.region[peaks]]
-    if "h2" in maps:
-        columns["mean_h2"] = _means(cluster, maps["h2"][voxels], len(sizes))[order]
-    shown = ("h2", "pip", "logp", "logp_fdr", "logp_fwe", "logp_cluster_size", "logp_cluster_mass", "logp_tfce")
-    return columns | {f"peak_{name}": maps[name][peaks] for name in shown if name in maps}
+    if not result.styles[main].is_p:
+        columns[f"mean_{main}"] = _means(cluster, maps[main][voxels], len(sizes))[order]
+    return columns | {f"peak_{name}": maps[name][peaks] for name in result.shown_in("peaks")}
 
 
 def traits(result: Result) -> Columns:

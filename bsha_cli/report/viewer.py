@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.space import Space
+from bsha_cli.formats.styles import Style
 from bsha_cli.report import figures
 from bsha_cli.report.views import Lattice, View
 
@@ -18,14 +19,12 @@ def _packed(values: Array, dtype: str) -> str:
     return base64.b64encode(zlib.compress(np.ascontiguousarray(values, dtype).tobytes(), 6)).decode()
 
 
-def layer(name: str, values: Array, top: float, shown: Array | None) -> dict[str, Any]:
-    """One map from 0 to `top`. It can be displayed if `shown` marks its selected voxels, and is else only read out."""
-    steps = np.where(np.isnan(values), _STEPS + 1, np.rint(np.clip(values / top, 0, 1) * _STEPS))
-    return {
-        "name": name,
-        "top": top,
-        "values": _packed(steps, "u1"),
-        "selected": None if shown is None else _packed(shown, "u1"),
+def layer(style: Style, values: Array, selected: Array) -> dict[str, Any]:
+    """One map. One that is not shown in the viewer is only read out."""
+    low, top = style.limits(values)
+    steps = np.where(np.isnan(values), _STEPS + 1, np.rint(np.clip((values - low) / (top - low), 0, 1) * _STEPS))
+    return {"name": style.scale_label, "low": low, "top": top, "open": style.is_p, "values": _packed(steps, "u1")} | {
+        "selected": _packed(selected, "u1") if "viewer" in style.shown else None
     }
 
 
@@ -39,7 +38,10 @@ def viewer_data(
         "regions": space.region_names,
         "region": _packed(space.region, "<u4"),
         "coordinates": _packed(np.rint(space.coordinates.T).clip(-32000, 32000), "<i2"),
-        "colours": np.rint(figures.COLOURS(np.arange(_STEPS + 1))[:, :3] * 255).astype(int).tolist(),
+        "colours": [
+            (np.asarray(each.colors)[:, :3] * 255).round().tolist()
+            for each in (figures.COLOURS, figures.SIGNED_COLOURS)
+        ],
         "ground": round(figures.GROUND * 255),
     }
     # Neighbouring pixels hold neighbouring voxels, so their differences compress well.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.formats.grids import CiftiGrid, SurfaceGrid, VolumeGrid
 from bsha_cli.formats.space import Space
 

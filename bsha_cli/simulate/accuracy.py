@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 
 def accuracy(maps: dict[str, Array], selected: Array, truth: Array) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import lattice_edges
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.simulate.noise import fields
 
 FAULTS = ("blank", "scaled", "misregistered", "half blank", "duplicated")

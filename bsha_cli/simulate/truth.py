@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import UsageError
-from bsha_cli.settings import SimulateSettings
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import UsageError
+from bsha_cli.declarations.settings import SimulateSettings
 from bsha_cli.simulate.anatomy import anatomy_of, scale_free_edges
 from bsha_cli.simulate.noise import fields
 from bsha_cli.stats.spatial.anatomy import Anatomy

@@ -4,19 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.settings import SamplerSettings
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.smooth import Pooling
 from bsha_cli.stats.spatial.anatomy import Anatomy
-from bsha_cli.stats.study import Study
+from bsha_cli.stats.study import Moments, Study
 
 # The simplest first, so that a tie goes to it.
 METHODS = ("none", "constant", "reml", "smooth", "bsha")
 _CLEAR = 2.0  # standard errors by which a map must beat no heritability
 
 
-def common_h2(study: Study) -> float:
+def common_h2(study: Moments) -> float:
     """One value for the whole brain: the mean of the unclipped moments."""
     return float(study.constrain(study.moments().mean(axis=0, dtype=np.float64, keepdims=True))["h2"][0])
 

@@ -6,10 +6,11 @@ design, and their cost does not depend on the number of people.
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.kernels import kernel
 
 # Half the 95% point of χ²(1): how far the log likelihood falls at the ends of an interval.
@@ -85,3 +86,15 @@ class Evidence:
     level: Array
     levels: Array
     unit: Array | None = None
+
+
+class Parameters(Protocol):
+    """Other parameters than h² for the sampler: their `evidence`, and the way back to the levels `h2`."""
+
+    @property
+    def evidence(self) -> Evidence: ...
+
+    @property
+    def h2(self) -> Array: ...
+
+    def mass_of_h2(self, mass: Array) -> Array: ...

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 
 @dataclass(frozen=True)

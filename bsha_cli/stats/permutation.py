@@ -6,13 +6,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.parallel import pmap
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.runtime.parallel import pmap
 from bsha_cli.stats.pvalues import logp_against, logp_fdr, logp_of_count
 from bsha_cli.stats.spatial.graph import Graph
 from bsha_cli.stats.spatial.tfce import max_tfce, tfce
 from bsha_cli.stats.streams import Stream, stream
-from bsha_cli.stats.study import Study
+from bsha_cli.stats.study import Permutations
 
 # Permutations in one matrix product. Parts and checkpoints hold whole batches, so they repeat bit for bit.
 BATCH = 100
@@ -30,7 +30,7 @@ def generators(seed: int, numbers: range, purpose: Stream = Stream.PERMUTATION) 
     return [stream(seed, purpose, number) for number in numbers]
 
 
-def null_maps(study: Study, seed: int, permutations: int, size: int = BATCH) -> Iterator[Array]:
+def null_maps(study: Permutations, seed: int, permutations: int, size: int = BATCH) -> Iterator[Array]:
     """Batches (B, V) of score maps under shuffling."""
     for numbers in batches(permutations, size):
         yield study.scores(generators(seed, numbers))
@@ -38,14 +38,21 @@ def null_maps(study: Study, seed: int, permutations: int, size: int = BATCH) -> 
 
 @dataclass(frozen=True)
 class FamilyWiseTests:
-    """The observed score map `z`, and the four statistics that are corrected by their maxima."""
+    """The observed score map `z`, and the four statistics that are corrected by their maxima.
+
+    A `signed` map is tested on both sides, and its clusters are of one sign.
+    """
 
     z: Array
     graph: Graph
     cluster_p: float
+    signed: bool = False
+
+    def _sides(self, z: Array) -> list[Array]:
+        return [z, -z] if self.signed else [z]
 
     def _clusters(self, z: Array) -> tuple[Array, Array, Array, Array]:
-        threshold = -NormalDist().inv_cdf(self.cluster_p)
+        threshold = -NormalDist().inv_cdf(self.cluster_p / (1 + self.signed))
         voxels, cluster = self.graph.clusters(z > threshold)
         return voxels, cluster, np.bincount(cluster), np.bincount(cluster, z[voxels] - threshold)
 
@@ -55,17 +62,21 @@ class FamilyWiseTests:
 
     def tally(self, shuffled: Array) -> tuple[Array, Array]:
         """For null maps (B, V): how many reach each voxel's score, and their (B, 4) maxima."""
-        reached = (shuffled >= self.z - np.float32(_TIE)).sum(axis=0, dtype=np.int32)
-        return reached, np.array(pmap(self._maxima, shuffled), np.float64)
+        null, observed = (np.abs(each) if self.signed else each for each in (shuffled, self.z))
+        reached = (null >= observed - np.float32(_TIE)).sum(axis=0, dtype=np.int32)
+        return reached, np.max([pmap(self._maxima, side) for side in self._sides(shuffled)], axis=0).astype(np.float64)
+
+    def _statistics(self, z: Array) -> Array:
+        voxels, cluster, size, mass = self._clusters(z)
+        extent = np.zeros((2, len(z)))
+        extent[:, voxels] = size[cluster], mass[cluster]
+        return np.array([z, *extent, tfce(z, self.graph)])
 
     def maps(self, reached: Array, maxima: Array) -> dict[str, Array]:
         """Every -log10 p map, from the tallies of all the permutations."""
-        voxels, cluster, size, mass = self._clusters(self.z)
-        extent = np.zeros((2, len(self.z)))
-        extent[:, voxels] = size[cluster], mass[cluster]
         logp = logp_of_count(reached, len(maxima))
         maps = {"score": self.z, "logp": logp, "logp_fdr": logp_fdr(logp)}
-        statistics = (self.z, *extent, tfce(self.z, self.graph))
+        statistics = np.max([self._statistics(side) for side in self._sides(self.z)], axis=0)
         for name, observed, null in zip(CORRECTIONS, statistics, maxima.T, strict=True):
             maps[name] = logp_against(observed - _TIE * np.abs(observed), null)
         return maps

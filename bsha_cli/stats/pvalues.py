@@ -1,9 +1,11 @@
 """P-values on the -log10 scale, which stays exact where p itself would underflow."""
 
+from statistics import NormalDist
+
 import numpy as np
 from scipy import special
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 SIGNIFICANT = float(-np.log10(0.05)) - 1e-6  # allows for maps stored as float32
 
@@ -16,6 +18,11 @@ def logp_of_lrt(lrt: Array) -> Array:
 def logp_if_confirmed(logp: Array, score: Array) -> Array:
     """The larger p of a test that needs normal values, and of a standard normal `score` that does not."""
     return np.minimum(logp, logp_of_lrt(np.maximum(score, 0) ** 2))
+
+
+def detectable_h2(standard_error: float, n_voxels: int = 1) -> float:
+    """The h² at which one voxel's test has 80% power, at one-sided 5% over `n_voxels` (Bonferroni)."""
+    return standard_error * (NormalDist().inv_cdf(0.8) - NormalDist().inv_cdf(0.05 / n_voxels))
 
 
 def logp_fdr(logp: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 
 def normal_scores(rows: Array) -> Array:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.devices import fetch
+from bsha_cli.common.arrays import Array
+from bsha_cli.runtime.devices import fetch
 
 # Below this share of its own variance, what covariates leave of a column is rounding.
 NOTHING_LEFT = 1e-10

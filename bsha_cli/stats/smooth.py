@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import imap, pmap
+from bsha_cli.common.arrays import Array
+from bsha_cli.runtime.parallel import imap, pmap
 from bsha_cli.stats.permutation import generators
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import Graph
@@ -81,10 +81,10 @@ class Pooling:
 
         def score(fold: int) -> list[list[float]]:
             training, held_out = study.hold_out(fold) if fold else first
-            ladder = _smoothed(training, smoother, widths)
-            stop = _widest_agreeing(ladder[..., 0], errors * np.float32(np.sqrt(FOLDS / (FOLDS - 1))))
-            at_stop = held_out.at(training.constrain(ladder[stop, np.arange(len(stop))])["h2"])
-            fixed = [held_out.at(training.constrain(rung)["h2"]) for rung in ladder]
+            smoothed = _smoothed(training, smoother, widths)
+            stop = _widest_agreeing(smoothed[..., 0], errors * np.float32(np.sqrt(FOLDS / (FOLDS - 1))))
+            at_stop = held_out.at(training.constrain(smoothed[stop, np.arange(len(stop))])["h2"])
+            fixed = [held_out.at(training.constrain(each)["h2"]) for each in smoothed]
             adapted = [np.where(stop < width, at_stop, each) for width, each in enumerate(fixed)]
             return [[each.sum(dtype=float) for each in maps] for maps in (fixed, adapted)]
 
@@ -97,38 +97,40 @@ class Pooling:
         return float(self.widths[self.chosen])
 
     @cached_property
-    def _ladder(self) -> Array:
+    def _smoothed_by_width(self) -> Array:
         return _smoothed(self.study, self.smoother, self.widths[: self.chosen + 2])
 
     @cached_property
     def _own_width(self) -> tuple[Array, Array]:
-        """An index into the ladder for each voxel."""
+        """An index into the widths for each voxel."""
         voxels = np.arange(self.study.n_voxels)
         if not self.adaptive:
             return np.full(len(voxels), self.chosen), voxels
-        return _widest_agreeing(self._ladder[: self.chosen + 1, :, 0], self.errors[: self.chosen + 1]), voxels
+        return _widest_agreeing(
+            self._smoothed_by_width[: self.chosen + 1, :, 0], self.errors[: self.chosen + 1]
+        ), voxels
 
     def h2(self) -> Array:
-        return self.study.constrain(self._ladder[self._own_width])["h2"]
+        return self.study.constrain(self._smoothed_by_width[self._own_width])["h2"]
 
     def _blurred(self, narrow: int, h2: Array) -> Array:
         """Where smoothing by width number `narrow` takes away more than noise, and so cannot be trusted."""
-        ladder, variance = self._ladder[..., 0], np.square(self.errors[: len(self._ladder)])
-        squared_bias = np.square(ladder[narrow] - ladder[0]) - _NOISE_SLACK * np.square(self.removed[narrow])
+        smoothed, variance = self._smoothed_by_width[..., 0], np.square(self.errors[: len(self._smoothed_by_width)])
+        squared_bias = np.square(smoothed[narrow] - smoothed[0]) - _NOISE_SLACK * np.square(self.removed[narrow])
         if np.average(squared_bias - variance[narrow] / 4, weights=h2 + 1e-9) > 0:
             return np.ones(len(h2), bool)
         spread = np.sqrt(np.maximum(variance[1:-1] - variance[-1], 1e-12))
-        detail = np.any(np.abs(ladder[1:-1] - ladder[-1]) > _DETAIL_Z * spread, axis=0)
+        detail = np.any(np.abs(smoothed[1:-1] - smoothed[-1]) > _DETAIL_Z * spread, axis=0)
         for _ in range(_DETAIL_REACH):
             detail = self.graph.grow(detail)
         return detail
 
     def maps(self) -> dict[str, Array]:
         """The best width for a map leaves a bias as large as its error, so tests and intervals use a narrower one."""
-        maps = self.study.constrain(self._ladder[self._own_width])
+        maps = self.study.constrain(self._smoothed_by_width[self._own_width])
         typical = self.errors.mean(axis=1)
         narrow = max(min(self.chosen - 1, int(np.sum(typical > _NARROW * typical[0]))), 0)
-        centre, error = self._ladder[narrow, :, 0], np.maximum(self.errors[narrow], 1e-12)
+        centre, error = self._smoothed_by_width[narrow, :, 0], np.maximum(self.errors[narrow], 1e-12)
         margin = special.stdtrit(_NOISE_MAPS, 0.975) * error
         own_lower, own_upper = np.where(self._blurred(narrow, maps["h2"]), self.study.curves().interval(), maps["h2"])
         return maps | {

@@ -8,22 +8,23 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, UsageError, number_of, some
-from bsha_cli.formats import store
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError, UsageError, number_of, some
+from bsha_cli.declarations.settings import AtlasSettings, Runtime
+from bsha_cli.designs.outline import Outline
 from bsha_cli.formats.atlases import Labels, is_freesurfer_label, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid, transform
 from bsha_cli.formats.images import open_hemispheres
 from bsha_cli.formats.meshes import Mesh, grid_of, places_of_vertices, read_meshes
+from bsha_cli.formats.records import AtlasFile
 from bsha_cli.formats.space import Space
-from bsha_cli.progress import log
-from bsha_cli.settings import AtlasSettings, Runtime
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths
+from bsha_cli.runtime.progress import log
 from bsha_cli.stats.spatial.anatomy import strongest_edges
 from bsha_cli.stats.spatial.graph import Graph, lattice_edges, mesh_edges, unique_edges
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.provenance import Paths, as_paths
 
 Caution = Callable[[str], None]
 _NEEDS_MESH = "A surface needs its mesh, which gives each vertex its neighbours. Add --mesh FILE."
@@ -45,20 +46,22 @@ def atlas(
     """Put an atlas, a mask or both on the images' grid, and build the voxel graph and the region graph."""
     paths = {"atlas": atlas, "labels": labels, "mask": mask, "like": like, "mesh": mesh, "connectivity": connectivity}
     with Job("atlas", out, settings, runtime, **paths) as job:
-        space = build_space(settings, job.caution, {name: as_paths(given) for name, given in paths.items()})
+        space = check(job, Outline())
         job.summary.update(n_voxels=len(space), n_regions=len(space.region_names), grid=str(space.grid))
         job.summary.update(n_edges=len(space.edges), n_region_edges=len(space.region_edges))
-        regions, links = (
-            number_of(len(space.region_names), "regions"),
-            number_of(len(space.region_edges), "connections"),
-        )
-        log.info(f"{number_of(len(space), space.unit)} in {regions} with {links}, on {space.grid}.")
         with job.write() as file:
-            store.write_tree(file, {"space": space.tree()})
+            AtlasFile(space).write(file)
     return job.out
 
 
-def build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list[Path]]) -> Space:
+def check(job: Job[AtlasSettings], known: Outline) -> Space:
+    known.space = space = _build_space(job.settings, job.journal.caution, job.paths)
+    regions, links = number_of(len(space.region_names), "regions"), number_of(len(space.region_edges), "connections")
+    log.info(f"{number_of(len(space), space.unit)} in {regions} with {links}, on {space.grid}.")
+    return space
+
+
+def _build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list[Path]]) -> Space:
     """`paths` are the command's, by name."""
     meshes = read_meshes(paths["mesh"])
     if not (paths["atlas"] or meshes) and is_freesurfer_label(paths["mask"]):

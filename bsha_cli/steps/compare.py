@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.settings import CompareSettings, Runtime, SamplerSettings
+from bsha_cli.designs.outline import Outline
+from bsha_cli.designs.projected import Projected, write_result
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
-from bsha_cli.progress import log, track
-from bsha_cli.settings import CompareSettings, Runtime, SamplerSettings
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.progress import log, track
 from bsha_cli.stats.compare import METHODS, Verdict, common_h2, score_fold
 from bsha_cli.stats.study import FOLDS
-from bsha_cli.steps.analysis import Projected, write_result
-from bsha_cli.steps.job import Job
 
 _NAMES = {
     "none": "no heritability",
@@ -31,11 +32,8 @@ def compare(
 ) -> Path:
     """Score no heritability, one common value, smoothing, BSHA and REML by five-fold held-out likelihood."""
     with Job("compare", out, settings, runtime, projected=projected) as job:
-        data = Projected.open(job, projected)
-        if data.sizes.people < _FEWEST_PEOPLE:
-            raise InputError(f"{projected} has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}.")
-        data.tell_cost_of_shuffling(FOLDS * SamplerSettings().screen_permutations)
-        study = data.loaded().study(shuffled=True)
+        data = Projected.open(job)
+        study = data.study(FOLDS * SamplerSettings().screen_permutations)
 
         def score(fold: int) -> store.Tree:
             return {"scores": score_fold(study, data.anatomy, fold, settings.seed)}
@@ -43,13 +41,24 @@ def compare(
         folds = track(range(FOLDS), "Comparing", FOLDS)
         verdict = Verdict(np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds]))
         job.summary.update(method="comparison", selection="", best=verdict.best, common_h2=common_h2(study))
-        methods = [method for method in METHODS if method != "smooth" or len(data.space.edges)]
-        job.summary["scores"] = [_row(verdict, method) for method in methods]
+        compared = [method for method in METHODS if method != "smooth" or len(data.space.edges)]
+        job.summary["scores"] = [_row(verdict, method) for method in compared]
         for row in job.summary["scores"][1:]:
             log.info("Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(**row))
-        job.summary["finding"] = _sentence(verdict, methods, job.summary["common_h2"])
+        job.summary["finding"] = _sentence(verdict, compared, job.summary["common_h2"])
         write_result(job, data.space, {}, np.zeros(len(data.space), bool), fold_scores=verdict.scores)
     return job.out
+
+
+def check(job: Job[CompareSettings], known: Outline) -> None:
+    if 0 < known.sizes.people < _FEWEST_PEOPLE:
+        raise InputError(f"The study has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}.")
+    known.require_identifiable(shuffled=True)
+    known.require_room(job, "evidence of folds")
+
+
+def methods(_: store.Tree) -> str:
+    return "Methods were compared by five-fold held-out likelihood, with every choice made again in each fold."
 
 
 def _row(verdict: Verdict, method: str) -> store.Tree:
@@ -64,11 +73,11 @@ def _row(verdict: Verdict, method: str) -> store.Tree:
     }
 
 
-def _sentence(verdict: Verdict, methods: list[str], common: float) -> str:
+def _sentence(verdict: Verdict, compared: list[str], common: float) -> str:
     best = verdict.best
     if best == "none":
         return "Report no map: none predicts held-out data clearly better than no heritability does."
     detail = f"h² = {common:.2f}" if best == "constant" else f"`{_COMMANDS[best]}`"
-    close = [_NAMES[method] for method in methods if method not in ("none", best) and not verdict.beats(best, method)]
+    close = [_NAMES[method] for method in compared if method not in ("none", best) and not verdict.beats(best, method)]
     rivals = f", though not clearly better than {' or '.join(close)}" if close else ""
     return f"Report {_NAMES[best]} ({detail}): it predicts held-out data best{rivals}."

@@ -1,25 +1,26 @@
 """`bsha genotypes`: choose the people and SNPs. The genotypes themselves stay where they are."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError, UsageError
+from bsha_cli.declarations.settings import GenotypeSettings, Runtime
+from bsha_cli.designs.outline import Outline
 from bsha_cli.formats import plink, store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
-from bsha_cli.parallel import imap
-from bsha_cli.progress import Progress, log
-from bsha_cli.settings import GenotypeSettings, Runtime
+from bsha_cli.formats.records import GenotypesFile
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths
+from bsha_cli.runtime.parallel import imap
+from bsha_cli.runtime.progress import Progress, log
 from bsha_cli.stats.genetics import qc
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.needs import Sizes
-from bsha_cli.steps.provenance import Paths, as_paths
 
 _CALLS_IN_BLOCK = 2**20
 _FILTERS = {"geno": "missing in over {geno:g} of people", "hwe": "Hardy-Weinberg p < {hwe:g}", "maf": "MAF < {maf:g}"}
@@ -35,6 +36,10 @@ class Genotyped:
 
     def among(self, kept: Array) -> "Genotyped":
         return Genotyped(self.filesets, self.people[kept], [rows[kept] for rows in self.rows])
+
+    @property
+    def loaded(self) -> int:
+        return sum(len(fileset.variants.alleles) for fileset in self.filesets)
 
     @property
     def usable(self) -> list[Array]:
@@ -54,14 +59,13 @@ def genotypes(
 ) -> Path:
     """Apply PLINK's QC to the autosomes, and record the people and SNPs that pass."""
     with Job("genotypes", out, settings, runtime, bfile=bfile, pfile=pfile, keep=keep, remove=remove) as job:
-        study = find_genotyped(settings, job.lose, job.caution, bfile=bfile, pfile=pfile, keep=keep, remove=remove)
-        loaded = sum(len(fileset.variants.alleles) for fileset in study.filesets)
-        job.require_room(Sizes(len(study.people), variants=loaded))
+        study = check(job, Outline())
+        loaded = study.loaded
         counts, gaps = _count(study, settings.reader)
         if (sparse := gaps > settings.mind * len(counts) * qc.SLACK).all():
             raise InputError(f"Everybody lacks over {settings.mind:g} of their calls. Check the files, or --mind.")
         if sparse.any():
-            job.lose(sparse.sum(), f"over {settings.mind:g} of their calls are missing (--mind)")
+            job.journal.lose(sparse.sum(), f"over {settings.mind:g} of their calls are missing (--mind)")
             counts -= _count(study.among(sparse), settings.reader)[0]
             study = study.among(~sparse)
         choice = qc.choose_snps(counts, len(study.people), settings)
@@ -70,40 +74,43 @@ def genotypes(
         job.summary["removed"] = {"mind": int(sparse.sum()), **removed}
         _tell(job.summary, settings)
         with job.write() as file:
-            store.write_tree(file, {"people": study.people.tree(), "filesets": _choices(study, choice, job.out)})
+            GenotypesFile(study.people, _choices(study, choice, job.out)).write(file)
     return job.out
 
 
-def find_genotyped(
-    settings: GenotypeSettings,
-    lose: Callable[[int, str], None],
-    caution: Callable[[str], None],
-    bfile: Paths = None,
-    pfile: Paths = None,
-    keep: PathLike | None = None,
-    remove: PathLike | None = None,
-) -> Genotyped:
+def methods(facts: store.Tree) -> str:
+    return (
+        "After removing people with over {mind:.0%} of calls missing, and autosomal SNPs with over {geno:.0%} missing, "
+        "a Hardy-Weinberg p below {hwe:g} or a minor allele frequency below {maf:g}, {n_variants:,} SNPs were left."
+    ).format(**facts)
+
+
+def check(job: Job[GenotypeSettings], known: Outline) -> Genotyped:
     """Check the filesets, and find the people whom they all have and the lists allow."""
-    if bool(as_paths(bfile)) == bool(as_paths(pfile)):
+    settings, bfile, pfile = job.settings, job.paths["bfile"], job.paths["pfile"]
+    keep, remove = job.path("keep"), job.path("remove")
+    if bool(bfile) == bool(pfile):
         raise UsageError("Give the genotypes with either --bfile or --pfile.")
     if not (keep or remove):
         settings.refuse_unused("id_column", because="no list of people is given")
-    filesets = plink.find_filesets(as_paths(bfile), "bed") + plink.find_filesets(as_paths(pfile), "pgen")
+    filesets = plink.find_filesets(bfile, "bed") + plink.find_filesets(pfile, "pgen")
     for fileset in filesets:
         fileset.check()
     people = filesets[0].people
     study = Genotyped(filesets, people, [fileset.people.match(people) for fileset in filesets])
     wanted = [(np.min(study.rows, axis=0) >= 0, "they are not in every fileset")]
-    wanted += listed(people, keep, remove, settings.id_column, caution)
+    wanted += listed(people, keep, remove, settings.id_column, job.journal.caution)
     kept = np.ones(len(people), bool)
     for allowed, reason in wanted:
-        lose(int(np.sum(kept & ~allowed)), reason)
+        job.journal.lose(int(np.sum(kept & ~allowed)), reason)
         kept &= allowed
     if kept.sum() < 2:
         raise InputError(
             f"Fewer than two of the people in {people.source} are in every fileset and allowed by the lists."
         )
     _check_variants(study)
+    known.related = people[kept]
+    job.room.require(150 * study.loaded, 10 * study.loaded)
     return study.among(kept)
 
 

@@ -4,25 +4,29 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.devices import free_memory
-from bsha_cli.errors import InputError, UsageError
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.common.errors import InputError, UsageError
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
+from bsha_cli.designs.design import design_of
+from bsha_cli.designs.outline import Outline
 from bsha_cli.formats import plink, store
 from bsha_cli.formats.files import PathLike, with_suffix
 from bsha_cli.formats.grm import GCTA_SUFFIXES, OutsideGrm, triangle_size, write_gcta
 from bsha_cli.formats.people import People
-from bsha_cli.options import Settings
-from bsha_cli.parallel import pmap, thread_count
-from bsha_cli.progress import Progress, log
-from bsha_cli.settings import Runtime
+from bsha_cli.formats.records import GenotypesFile, GrmFile
+from bsha_cli.jobs import provenance
+from bsha_cli.jobs.guards import refuse_input
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.devices import free_memory
+from bsha_cli.runtime.parallel import pmap, thread_count
+from bsha_cli.runtime.progress import Progress, log
 from bsha_cli.stats.genetics.grm import GrmBand, equal_bands
-from bsha_cli.steps import provenance
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.needs import Sizes
 
 _MOST_SNPS_IN_BLOCK = 4096
 _BYTES_PER_ENTRY = 24
@@ -39,30 +43,22 @@ def grm(
     runtime: Runtime = Runtime(),
 ) -> Path:
     """The GRM by PLINK's formula, or one of GCTA's or plink2's. With `gcta`, it is also exported."""
-    if (genotypes is None) == (import_ is None):
-        raise UsageError("Give either the output of `bsha genotypes` or --import FILE.")
-    if runtime.part and (import_ or gcta):
-        raise UsageError("--import and --gcta work on a whole GRM, so they cannot go with --part.")
-    if import_ and runtime.device != "cpu":
-        raise UsageError("--device would have no effect, as an imported GRM is not computed.")
     with Job("grm", out, settings, runtime, genotypes=genotypes, import_=import_, gcta=gcta) as job:
-        exports = _guard_export(job, Path(gcta)) if gcta else []
-        if genotypes:
-            source = job.open(genotypes, "genotypes")
-            for path in (job.out, *exports):
-                job.refuse_input(path, (file for fileset, _ in _filesets(source) for file in fileset.files))
-            people, job.summary["n_variants"] = (
-                People.from_tree(source["people"], genotypes),
-                source.summary["n_variants"],
+        known, source = Outline(), job.open(genotypes, "genotypes") if genotypes else None
+        if source:
+            known.related, job.summary["n_variants"] = (
+                GenotypesFile.read(source).people,
+                source.step.summary["n_variants"],
             )
-            job.require_room(Sizes(len(people)))
-            index, count = runtime.share
-            triangles: Triangles = _compute(job, source, equal_bands(len(people), count)[index - 1])
+        people, exports = check(job, known)
+        if source:
+            for path in (job.out, *exports):
+                refuse_input(path, (file for fileset, _ in _filesets(source) for file in fileset.files))
+            triangles: Triangles = _compute(
+                job, source, equal_bands(len(people), runtime.share[1])[runtime.share[0] - 1]
+            )
         else:
-            outside = OutsideGrm.find(Path(import_ or ""))
-            people = outside.people()
-            job.require_room(Sizes(len(people), imported=True))
-            triangles = [outside.read(len(people))]
+            triangles = [OutsideGrm.find(job.paths["import_"][0]).read(len(people))]
         job.summary["n_samples"] = len(people)
         with job.write() as file:
             _write(file, people, triangles)
@@ -73,14 +69,37 @@ def grm(
     return job.out
 
 
-def merge(job: Job, parts: list[store.Stored]) -> None:
-    pieces = ((part.rows("triangle"), part.rows("counts")) for part in parts if "triangle" in part)
+def check(job: Job[Settings], known: Outline) -> tuple[Any, list[Path]]:
+    """The people, and the files that --gcta will write."""
+    known.design, imported, prefix = design_of("grm")(), job.path("import_"), job.path("gcta")
+    if bool(job.path("genotypes")) == bool(imported):
+        raise UsageError("Give either the output of `bsha genotypes` or --import FILE.")
+    if job.runtime.part and (imported or prefix):
+        raise UsageError("--import and --gcta work on a whole GRM, so they cannot go with --part.")
+    if imported and job.runtime.device != "cpu":
+        raise UsageError("--device would have no effect, as an imported GRM is not computed.")
+    exports = _guard_export(job, prefix) if prefix else []
+    if imported:
+        known.related = OutsideGrm.find(imported).people()
+    people = len(known.related or ())
+    job.room.require(8.0 * people**2 if imported else 12_000 * people, 4.0 * people**2)
+    return known.related, exports
+
+
+def methods(facts: store.Tree) -> str:
+    made = "computed from them" if "n_variants" in facts else "imported"
+    return f"The genetic relationship matrix (GRM; Yang et al. 2011) was {made}."
+
+
+def merge(job: Job[Settings], parts: list[store.Stored]) -> None:
+    records = [GrmFile.read(part) for part in parts]
+    pieces = ((each.triangle, each.counts) for each in records if each.triangle and each.counts)
     triangles = ((values[b], counts[b]) for values, counts in pieces for b in blocks(values.shape[0], 2**22))
     with job.write() as file:
-        _write(file, People.from_tree(parts[0]["people"], parts[0].path), triangles)
+        _write(file, records[0].people, triangles)
 
 
-def _guard_export(job: Job, prefix: Path) -> list[Path]:
+def _guard_export(job: Job[Settings], prefix: Path) -> list[Path]:
     """Files in GCTA's layout are ours to replace only if they are as the earlier output exported them."""
     paths = [with_suffix(prefix, suffix) for suffix in GCTA_SUFFIXES]
     if job.out.resolve() in map(Path.resolve, paths):
@@ -92,12 +111,12 @@ def _guard_export(job: Job, prefix: Path) -> list[Path]:
     # Format version 1 recorded only the first file's checksum.
     ours = f"{provenance.export_checksums(prefix)} ".startswith(f"{provenance.record_of(job.out).get('exported')} ")
     for path in paths:
-        job.guard(path, ours)
+        job.output.guard_file(path, ours)
     return paths
 
 
 def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
-    store.write_tree(file, {"people": people.tree()})
+    GrmFile(people).write(file)
     chunk = min(triangle_size(len(people)), 2**18)
     for pair in triangles:
         for name, values in zip(("triangle", "counts"), pair, strict=True):
@@ -110,14 +129,14 @@ def _write(file: h5py.File, people: People, triangles: Triangles) -> None:
 
 def _filesets(source: store.Stored) -> Iterator[tuple[plink.Fileset, store.Tree]]:
     """The filesets that `genotypes` checked, where they were or where they have moved to along with it."""
-    for choice in source["filesets"].values():
+    for choice in GenotypesFile.read(source).filesets.values():
         fileset = plink.Fileset(Path(choice["prefix"]), choice["format"])
         if not fileset.files[0].exists():
             fileset = plink.Fileset(source.path.parent / choice["relative_prefix"], choice["format"])
         yield fileset, choice
 
 
-def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.Tree]]:
+def _unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.Tree]]:
     recorded = {each["path"]: each for each in source["provenance"]["inputs"]}
     found = list(_filesets(source))
     for fileset, choice in found:
@@ -131,12 +150,11 @@ def unchanged_filesets(source: store.Stored) -> list[tuple[plink.Fileset, store.
     return found
 
 
-def _compute(job: Job, source: store.Stored, rows: range) -> Iterator[tuple[Array, Array]]:
+def _compute(job: Job[Settings], source: store.Stored, rows: range) -> Iterator[tuple[Array, Array]]:
     """The triangle's `rows`, in as few bands as memory allows. Each band reads the genotypes once."""
-    filesets, snps = unchanged_filesets(source), source.summary["n_variants"]
-    reader = source.about["history"][-1]["settings"]["reader"]
-    people = source.summary["n_samples"]
-    spare = min(job.spare_memory(Sizes(people)), free_memory(job.library)) / 2
+    filesets, facts = _unchanged_filesets(source), source.step.facts
+    snps, reader, people = facts["n_variants"], facts["reader"], facts["n_samples"]
+    spare = min(job.room.spare, free_memory(job.library)) / 2
     size = int(np.clip(spare / (12 * people * thread_count()), 256, _MOST_SNPS_IN_BLOCK))
     size = min(size, -(-snps // 8))  # not by the threads, so that they do not change the rounding
     # Powers of two, so that a rerun with a little more or less memory still finds its checkpoints.

@@ -10,12 +10,11 @@ from bsha_cli.formats.files import PathLike
 def info(file: PathLike) -> dict[str, Any]:
     """A file's kind and format version, its step's summary, and the history of the steps that led to it."""
     with store.Stored(Path(file), parts=True) as stored:
-        own = stored.about["history"][-1]
         return {
             "kind": stored.kind,
             "format_version": int(stored.file.attrs["format_version"]),
             **({"part": stored.about["part"]} if stored.about["part"] else {}),
-            **own["summary"],
-            **{name: own[name] for name in ("settings", "losses", "cautions")},
+            **stored.step.summary,
+            **{name: getattr(stored.step, name) for name in ("settings", "losses", "cautions")},
             "history": stored.about["history"],
         }

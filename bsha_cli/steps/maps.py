@@ -4,20 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.formats import store
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.images import open_image
-from bsha_cli.formats.results import Result
+from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
-from bsha_cli.options import Settings
-from bsha_cli.parallel import pmap
-from bsha_cli.progress import log
+from bsha_cli.jobs.job import Job
 from bsha_cli.report import tables
-from bsha_cli.settings import Runtime
+from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime.progress import log
 from bsha_cli.simulate.accuracy import accuracy
-from bsha_cli.steps.job import Job
 
 
 def maps(
@@ -30,18 +29,23 @@ def maps(
 ) -> Path:
     """Write a result's maps in the format that the images came in, with its tables and `summary.json`."""
     with Job("maps", out, settings, runtime, result=result, truth=truth) as job:
-        found = Result.read(job.open(result, *store.RESULTS))
+        found = Result.read(job.open(result, *KINDS))
         summary = {"command": "maps", "kind": found.kind, "fingerprint": job.fingerprint, **found.summary}
         summary |= history_summary(found.history)
         if truth and found.maps:
             summary["accuracy"] = _accuracy(found, Path(truth))
-        with job.folder(summary) as folder:
+        with job.output.folder(summary) as folder:
             if found.maps and found.space.is_image:
                 images = {"mask": np.ones(len(found.space)), **found.maps}
                 pmap(lambda name: write_map(folder, name, found.space.grid, found.space.spread(images[name])), images)
             for name, columns in _tables(found).items():
                 write_columns(folder / f"{name}.tsv", columns)
     return job.out
+
+
+def check(job: Job[Settings], _: object) -> None:
+    for path in job.paths["truth"]:
+        open_image(path)
 
 
 def _tables(result: Result) -> dict[str, tables.Columns]:

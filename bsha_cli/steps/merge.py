@@ -1,18 +1,16 @@
 """`bsha merge`: join the files that `--part` wrote."""
 
 from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
-from bsha_cli.commands import COMMANDS
-from bsha_cli.errors import InputError, UsageError, some
+from bsha_cli.common.errors import InputError, UsageError, some
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.space import Space
-from bsha_cli.options import Settings
-from bsha_cli.settings import Runtime
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.provenance import Paths, as_paths
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths, as_paths
 
 
 def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
@@ -21,10 +19,9 @@ def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runti
         raise UsageError("Give the parts to join.")
     with Job("merge", out, settings, runtime, parts=parts) as job:
         files = _in_order([job.open(path, parts=True) for path in as_paths(parts)])
-        own = files[0].about["history"][-1]
-        job.guard(job.out, store.kind_of(job.out) == files[0].kind)
-        job.continue_from(files[0], COMMANDS[own["command"]].settings(**own["settings"]))
-        step = import_module(f"bsha_cli.steps.{own['command']}")
+        job.output.guard_file(job.out, store.kind_of(job.out) == files[0].kind)
+        job.continue_from(files[0])
+        step = job.command.step
         if "piece" in files[0]:
             step.finish(job, Space.from_tree(files[0]["space"]), [file["piece"] for file in files])
         else:

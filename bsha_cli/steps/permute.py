@@ -5,22 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import InputError
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.settings import PermuteSettings, Runtime
+from bsha_cli.designs.design import design_of
+from bsha_cli.designs.outline import Outline
+from bsha_cli.designs.projected import Projected, anatomy_of, counted, write_result
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import TraitGrid
 from bsha_cli.formats.space import Space
-from bsha_cli.progress import log, track
-from bsha_cli.settings import PermuteSettings, Runtime
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths
+from bsha_cli.runtime.progress import log, track
 from bsha_cli.stats.permutation import CORRECTIONS, FamilyWiseTests, batches, generators
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_against
 from bsha_cli.stats.streams import Stream
-from bsha_cli.stats.twins import summaries
-from bsha_cli.stats.twins.study import TwinStudy
-from bsha_cli.steps.analysis import Projected, anatomy_of, counted, write_part, write_result
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.provenance import Paths, as_paths
 
 
 def permute(
@@ -33,29 +33,32 @@ def permute(
 ) -> Path:
     """Test h² > 0 by permutation: uncorrected, by FDR, and family-wise for voxels, clusters and TFCE."""
     with Job("permute", out, settings, runtime, projected=projected, within=within) as job:
-        data = Projected.open(job, projected)
-        check_settings(settings, data.twins, data.space)
-        if masks := as_paths(within):
-            data = data.within(voxels_within(data.space, masks))
+        data = Projected.open(job)
+        if masks := job.paths["within"]:
+            data = data.within(_voxels_within(data.space, masks))
         job.summary["within_mask"] = bool(masks)
-        data.tell_cost_of_shuffling(settings.permutations // runtime.share[1])
-        piece = _permute(job, data.loaded(), settings)
-        if runtime.part:
-            write_part(job, data.space, piece)
-        else:
-            finish(job, data.space, [piece])
+        data.finish(_permute(job, data))
     return job.out
 
 
-def check_settings(settings: PermuteSettings, twins: bool, space: Space | None) -> None:
-    if not twins:
-        unused = ("model", "bootstraps") if settings.bootstraps else ("model",)
-        settings.refuse_unused(*unused, because="only twins have summaries of the whole image")
-    if space and not space.is_image:
-        settings.refuse_unused("cluster_p", because="the traits of a table form no clusters")
+def check(job: Job[PermuteSettings], known: Outline) -> None:
+    if known.space and not known.space.is_image:
+        job.settings.refuse_unused("cluster_p", because="the traits of a table form no clusters")
+    if known.space and job.paths["within"]:
+        _voxels_within(known.space, job.paths["within"])
+    known.require_identifiable(shuffled=True)
+    known.require_room(job, "shuffles")
 
 
-def voxels_within(space: Space, masks: list[Path]) -> Array:
+def methods(facts: store.Tree) -> str:
+    return (
+        "The score for heritability was tested {0}by {permutations:,} permutations of the {shuffled}, with family-wise "
+        "correction by the largest score, cluster size and mass (formed at p = {cluster_p:g}) and threshold-free "
+        "cluster enhancement (Smith and Nichols 2009)."
+    ).format("inside a mask " if facts["within_mask"] else "", **facts)
+
+
+def _voxels_within(space: Space, masks: list[Path]) -> Array:
     from bsha_cli.formats.atlases import read_mask  # nibabel is slow to import
 
     if isinstance(space.grid, TraitGrid):
@@ -65,12 +68,12 @@ def voxels_within(space: Space, masks: list[Path]) -> Array:
     return inside
 
 
-def _permute(job: Job, data: Projected, settings: PermuteSettings) -> store.Tree:
+def _permute(job: Job[PermuteSettings], data: Projected) -> store.Tree:
     """The observed statistics, and this part's share of the permutations and bootstraps."""
-    study = data.study(shared_environment=settings.model == "ace", shuffled=True)
+    settings = job.settings
+    study = data.study(max(settings.permutations // job.runtime.share[1], 1))
     tests = FamilyWiseTests(study.scores([None])[0], data.anatomy.graph, settings.cluster_p)
-    whole = summaries.ImageSummaries(study, data.by_voxel["variances"]) if isinstance(study, TwinStudy) else None
-    job.summary["shuffled"] = "MZ and DZ labels" if whole else "people" if data.shuffles_people else "eigenvalues"
+    whole, job.summary["shuffled"] = data.design.image_summaries(data, study), study.scheme.name
 
     def shuffle(numbers: range) -> store.Tree:
         reached, maxima = tests.tally(study.scores(generators(settings.seed, numbers)))
@@ -100,9 +103,8 @@ def _combined(tallies: list[store.Tree]) -> store.Tree:
     return {name: sum(arrays) if name == "reached" else np.concatenate(arrays) for name, arrays in names.items()}
 
 
-def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
+def finish(job: Job[PermuteSettings], space: Space, pieces: list[store.Tree]) -> None:
     settings = job.settings
-    assert isinstance(settings, PermuteSettings)
     tallies = _combined([piece["tallies"] for piece in pieces])
     tests = FamilyWiseTests(pieces[0]["z"], anatomy_of(space).graph, settings.cluster_p)
     maps = tests.maps(tallies["reached"], tallies["maxima"])
@@ -114,14 +116,15 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
         f"By permutation, {counted(selected, space)} pass {rule} (smallest p = {job.summary['best_p'][name]:.2g})."
     )
     if pieces[0]["summaries"] is not None:
-        job.summary["image_summaries"] = _summarise(pieces[0]["summaries"], tallies, len(space))
+        names = design_of(job.summary["design"]).SUMMARIES
+        job.summary["image_summaries"] = _summarise(names, pieces[0]["summaries"], tallies, len(space))
     job.summary.update(method="permutation", selection=rule, finding=finding)
     write_result(job, space, maps, selected, maxima=tallies["maxima"])
 
 
-def _summarise(observed: Array, tallies: store.Tree, voxels: int) -> list[store.Tree]:
+def _summarise(names: tuple[str, ...], observed: Array, tallies: store.Tree, voxels: int) -> list[store.Tree]:
     rows = []
-    for column, name in enumerate(summaries.NAMES[: None if voxels > 2 else -1]):  # images of two cannot correlate
+    for column, name in enumerate(names[: None if voxels > 2 else -1]):  # images of two cannot correlate
         value = observed[column]
         p = float(10 ** -logp_against(value - 1e-6, tallies["null_summaries"][:, column]))
         row: store.Tree = {"name": name, "value": float(value), "p": p, "lower": None, "upper": None}
@@ -129,7 +132,7 @@ def _summarise(observed: Array, tallies: store.Tree, voxels: int) -> list[store.
             # Resampling adds noise, which h² ≥ 0 turns into a shift. Plain percentiles can miss the value itself.
             resampled = tallies["resampled_summaries"][:, column]
             ends = value + np.quantile(resampled, [0.025, 0.975]) - np.median(resampled)
-            row["lower"], row["upper"] = (ends if name == summaries.NAMES[-1] else ends.clip(0, 1)).tolist()
+            row["lower"], row["upper"] = (ends if name == names[-1] else ends.clip(0, 1)).tolist()
         interval = "" if row["lower"] is None else " (95% interval {lower:.3f} to {upper:.3f})".format(**row)
         log.info(f"{name}: {value:.3f}{interval}, p = {p:.2g}.")
         rows.append(row)

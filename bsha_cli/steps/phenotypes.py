@@ -1,6 +1,6 @@
 """`bsha phenotypes`: gather each person's image, or their row of a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -9,22 +9,24 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.errors import Advice, InputError, UsageError, number_of, some
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.common.errors import Advice, InputError, UsageError, number_of, some
+from bsha_cli.declarations.settings import PhenotypeSettings, Runtime
+from bsha_cli.designs.outline import Outline
 from bsha_cli.formats import imagelists, store
 from bsha_cli.formats.files import PathLike, draft_of
 from bsha_cli.formats.grids import Grid, TraitGrid
 from bsha_cli.formats.images import Image, is_gifti, open_hemispheres
 from bsha_cli.formats.people import People
+from bsha_cli.formats.records import AtlasFile, PhenotypesFile
 from bsha_cli.formats.space import Space
 from bsha_cli.formats.tables import read_ids, read_tables, without_codes
-from bsha_cli.parallel import imap
-from bsha_cli.progress import log, track
-from bsha_cli.settings import PhenotypeSettings, Runtime
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths
+from bsha_cli.jobs.room import SMALL
+from bsha_cli.runtime.parallel import imap
+from bsha_cli.runtime.progress import log, track
 from bsha_cli.stats.cleaning.regions import region_means
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.needs import Sizes
-from bsha_cli.steps.provenance import Paths, as_paths
 
 CHUNK = (64, 1024)
 _PEOPLE_TO_TELL_PRECISION = 5
@@ -66,7 +68,7 @@ class Images:
         return np.float64 if coarse.mean() > 0.01 else np.float32
 
 
-def on_grid_of(first: Image, atlas: Space | None) -> Space:
+def _on_grid_of(first: Image, atlas: Space | None) -> Space:
     """The voxels of the `atlas` as the images store them, or without one their parcels."""
     if isinstance(first.grid, TraitGrid) and atlas is None:
         return Space.of_traits(first.grid.names)
@@ -78,7 +80,7 @@ def on_grid_of(first: Image, atlas: Space | None) -> Space:
     return replace(atlas, grid=first.grid if type(first.grid) is type(atlas.grid) else atlas.grid, places=places)
 
 
-def check_header(grid: Grid, files: tuple[Path, ...]) -> None:
+def _check_header(grid: Grid, files: tuple[Path, ...]) -> None:
     image = open_hemispheres(files)
     image.require_single()
     grid.locate(np.empty(0, np.intp), image.grid, image.source)
@@ -98,27 +100,39 @@ def phenotypes(
 ) -> Path:
     """Gather images at the atlas's voxels, a few people at a time, or read a table of traits."""
     paths = {"list_": list_, "pattern": pattern, "stack": stack, "ids": ids, "table": table}
-    check_choice(settings, atlas is not None, paths)
     with Job("phenotypes", out, settings, runtime, atlas=atlas, **paths) as job:
-        if table:
-            people, names, values = read_traits(Path(table), settings, job.lose, job.require_room)
-            _write_traits(job, people, Space.of_traits(names), values)
+        known = Outline(space=AtlasFile.read(job.open(atlas, "atlas")).space if atlas else None)
+        found, space = check(job, known), known.space
+        assert space and known.measured
+        if isinstance(found, Images):
+            height = int(np.clip(job.room.spare / (16 * len(space)), 1, CHUNK[0]))
+            (_write_region_means if settings.region_means else _write_images)(job, found, space, height)
         else:
-            space = Space.from_tree(job.open(atlas, "atlas")["space"]) if atlas else None
-            images = find_images(settings, {name: as_paths(given) for name, given in paths.items()})
-            space = on_grid_of(images.first(), space)
-            job.require_room(Sizes(len(images.people), len(space)))
-            for files in images.files:
-                if space.is_image and not is_gifti(files[0]):  # others have no header that is quicker to read
-                    check_header(space.grid, files)
-            spare = job.spare_memory(Sizes(len(images.people), len(space)))
-            height = int(np.clip(spare / (16 * len(space)), 1, CHUNK[0]))
-            (_write_region_means if settings.region_means else _write_images)(job, images, space, height)
+            _write_traits(job, known.measured, space, found)
     return job.out
 
 
-def check_choice(settings: PhenotypeSettings, has_atlas: bool, paths: dict[str, Paths]) -> None:
-    given = {name for name, path in paths.items() if as_paths(path)}
+def check(job: Job[PhenotypeSettings], known: Outline) -> Images | Array:
+    """The images, or the values of a table."""
+    _check_choice(job.settings, bool(job.path("atlas")), {name for name, path in job.paths.items() if path} - {"atlas"})
+    if table := job.path("table"):
+        known.measured, names, values = _read_traits(job, table)
+        known.space = Space.of_traits(names)
+        return values
+    images = _find_images(job.settings, job.paths)
+    known.measured, first = images.people, images.first()
+    if known.space is not None or not job.path("atlas"):
+        known.space = _on_grid_of(first, known.space)
+        job.room.require(200 * len(known.space), 4.0 * len(images.people) * len(known.space))
+    for files in images.files:
+        with job.checking():
+            # Parcels and GIFTI have no header that is quicker to read than the whole.
+            if job.is_dry or not (isinstance(first.grid, TraitGrid) or is_gifti(files[0])):
+                _check_header(first.grid, files)
+    return images
+
+
+def _check_choice(settings: PhenotypeSettings, has_atlas: bool, given: set[str]) -> None:
     if given not in ({"list_"}, {"pattern"}, {"stack", "ids"}, {"table"}):
         raise UsageError("Give exactly one of --list, --pattern, --stack with --ids, and --table.")
     if "table" in given and (has_atlas or settings.region_means):
@@ -135,7 +149,7 @@ def check_choice(settings: PhenotypeSettings, has_atlas: bool, paths: dict[str, 
         raise UsageError("--region-means needs --atlas, the output of `bsha atlas`.")
 
 
-def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Images:
+def _find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Images:
     if paths["stack"]:
         stack = open_hemispheres(paths["stack"])
         if settings.where:
@@ -161,16 +175,18 @@ def find_images(settings: PhenotypeSettings, paths: dict[str, list[Path]]) -> Im
     return Images(*imagelists.from_list(paths["list_"][0], settings.id_column, settings.where))
 
 
-def read_traits(
-    path: Path, settings: PhenotypeSettings, lose: Callable[[int, str], None], require_room: Callable[[Sizes], None]
-) -> tuple[People, list[str], Array]:
+def _read_traits(job: Job[PhenotypeSettings], path: Path) -> tuple[People, list[str], Array]:
     """The people who have any trait, the traits' names, and their (N, traits) values with NaN for gaps."""
+    settings = job.settings
+
+    def require_room(rows: float, columns: int, size: float) -> None:
+        job.room.require(max(size + (9 * columns + 400) * rows - 2 * SMALL, 0), 8 * rows * columns)
 
     def watch(rows: int, columns: int, size: int, share: float) -> None:
         try:
-            require_room(Sizes(rows, columns, table_bytes=size))
+            require_room(rows, columns, size)
         except InputError:  # so say what the whole table needs
-            require_room(Sizes(int(rows / share), columns, table_bytes=int(size / share)))
+            require_room(rows / share, columns, size / share)
             raise
 
     (table,) = read_tables([path], settings.id_column, settings.where, settings.columns, watch=watch)
@@ -193,13 +209,13 @@ def read_traits(
         log.info(f"Skipped the columns {some(skipped, 10)}, which are empty or hold text.")
     values = values[:, : len(traits)]
     measured = ~np.isnan(np.fmax.reduce(values, axis=1))
-    lose(int(np.sum(~measured)), "they have none of the traits")
+    job.journal.lose(int(np.sum(~measured)), "they have none of the traits")
     for column in values.T:  # in place, as a copy would double the memory
         column[: measured.sum()] = column[measured]
     return table.people[measured], traits, values[: measured.sum()]
 
 
-def _write_traits(job: Job, people: People, space: Space, values: Array) -> None:
+def _write_traits(job: Job[PhenotypeSettings], people: People, space: Space, values: Array) -> None:
     constant = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
     if constant.any():
         log.info(f"The traits {some(np.array(space.region_names)[constant])} are constant, and will be left out.")
@@ -207,13 +223,15 @@ def _write_traits(job: Job, people: People, space: Space, values: Array) -> None
     gaps = f", with {number_of(job.summary['n_gaps'], 'gaps')}" if job.summary["n_gaps"] else ""
     log.info(f"{len(people):,} people and {number_of(job.summary['n_voxels'], 'traits')}{gaps}.")
     with job.write() as file:
-        store.write_tree(file, {"people": people.tree(), "space": space.tree()})
         stored = store.create_matrix(file, "values", values.shape, np.float64, CHUNK)
         for block in blocks(len(values), 4 * CHUNK[0]):
             stored[block] = values[block]
+        PhenotypesFile(people, space, store.StoredRows(job.out, stored)).write(file)
 
 
-def _read_blocks(job: Job, images: Images, space: Space, height: int, dtype: type) -> Iterator[tuple[slice, Array]]:
+def _read_blocks(
+    job: Job[PhenotypeSettings], images: Images, space: Space, height: int, dtype: type
+) -> Iterator[tuple[slice, Array]]:
     """Blocks of people and their voxels, from checkpoints where an earlier run left them."""
     frames: Iterator[Array] = iter(())
     place = -1
@@ -233,7 +251,7 @@ def _read_blocks(job: Job, images: Images, space: Space, height: int, dtype: typ
         yield block, job.checkpoints.keep(f"people{block.start}-{block.stop}", partial(read, block))["rows"]
 
 
-def _gather(job: Job, file: h5py.File, images: Images, space: Space, height: int) -> h5py.Dataset:
+def _gather(job: Job[PhenotypeSettings], file: h5py.File, images: Images, space: Space, height: int) -> h5py.Dataset:
     """Fill the `values` of `file`."""
     shape, dtype = (len(images.people), len(space)), images.precision(space)
     height = height if dtype is np.float32 else -(-height // 2)
@@ -250,17 +268,16 @@ def _gather(job: Job, file: h5py.File, images: Images, space: Space, height: int
     return values
 
 
-def _write_images(job: Job, images: Images, space: Space, height: int) -> None:
+def _write_images(job: Job[PhenotypeSettings], images: Images, space: Space, height: int) -> None:
     with job.write() as file:
-        _gather(job, file, images, space, height)
+        values = store.StoredRows(job.out, _gather(job, file, images, space, height))
         voxels = number_of(job.summary["n_voxels"], space.unit)
         log.info(f"{len(images.people):,} people, from {images.people.iid[0]} on, and {voxels}.")
-        store.write_tree(file, {"people": images.people.tree(), "space": space.tree()})
+        PhenotypesFile(images.people, space, values).write(file)
 
 
-def _write_region_means(job: Job, images: Images, space: Space, height: int) -> None:
+def _write_region_means(job: Job[PhenotypeSettings], images: Images, space: Space, height: int) -> None:
     """A gap shows only beside everybody else's values, so the images are first gathered in a scratch file."""
-    assert isinstance(job.settings, PhenotypeSettings)
     with draft_of(job.out) as draft, store.create_draft(draft) as file:
         regions, values = region_means(_gather(job, file, images, space, height), space.region, job.settings.raw)
     if not len(regions):

@@ -4,31 +4,37 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.folders import history_summary
-from bsha_cli.formats.space import Space
+from bsha_cli.formats.records import ProjectedFile
 from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
-from bsha_cli.options import Settings
-from bsha_cli.progress import log
-from bsha_cli.settings import Runtime
-from bsha_cli.steps.job import Job
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.progress import log
 
 
 def qc(projected: PathLike, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
     """Write `people.tsv`, which holds IDs, and each voxel's mean, SD and coverage among the people analysed."""
     with Job("qc", out, settings, runtime, projected=projected) as job:
         file = job.open(projected, "projected")
-        if "quality" not in file:
+        record = ProjectedFile.read(file)
+        if record.quality is None:
             raise InputError(f"{projected} was written before bsha checked scans. Run `bsha project` again.")
-        quality, space, facts = file["quality"], Space.from_tree(file["space"]), file.summary
-        count, usable = file["count"], file["usable"]
-        maps = {"mean": file["mean"], "sd": file["sd"], "coverage": count / facts["n_samples"]}
+        quality, space, facts, count, usable = (
+            record.quality,
+            record.space,
+            file.step.summary,
+            record.count,
+            record.usable,
+        )
+        maps = {"mean": record.mean, "sd": record.sd, "coverage": count / facts["n_samples"]}
         summary = {"command": "qc", "kind": file.kind, "fingerprint": job.fingerprint}
         summary |= {name: facts[name] for name in ("n_samples", "n_voxels", "scans", "noise_ratios", "cleaning")}
-        with job.folder(summary | history_summary(file.about["history"])) as folder:
+        with job.output.folder(summary | history_summary(file.history)) as folder:
             write_columns(folder / "people.tsv", _people(quality))
             if space.is_image:
                 for name, values in (maps | {"mask": usable}).items():

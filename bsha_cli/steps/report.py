@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from bsha_cli.errors import UsageError
+from bsha_cli.common.errors import UsageError
+from bsha_cli.declarations.commands import COMMANDS
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike, atomic_output
-from bsha_cli.formats.results import Result
+from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import seal
-from bsha_cli.options import Settings
-from bsha_cli.settings import Runtime
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.provenance import Paths, as_paths, record_of
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths, as_paths, record_of
 
 
 def report(results: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
@@ -18,12 +19,17 @@ def report(results: Paths, out: PathLike, settings: Settings = Settings(), *, ru
     if not as_paths(results):
         raise UsageError("Give at least one result.")
     with Job("report", out, settings, runtime, results=results) as job:
-        job.guard_text(job.out.is_file() and not store.kind_of(job.out) and bool(record_of(job.out)))
-        found = [Result.read(job.open(path, *store.RESULTS)) for path in as_paths(results)]
+        job.output.guard_text(job.out.is_file() and not store.kind_of(job.out) and bool(record_of(job.out)))
+        found = [Result.read(job.open(path, *KINDS)) for path in as_paths(results)]
         from bsha_cli.report.page import render  # matplotlib is slow to import
 
-        page = render(found, job.fingerprint)
+        page = render(found, job.fingerprint, _methods)
         with atomic_output(job.out) as draft:
             draft.write_text(page, "utf-8")
             seal(draft)
     return job.out
+
+
+def _methods(step: store.Step) -> str:
+    """Each step words its own part of the methods paragraph, if it has one."""
+    return getattr(COMMANDS[step.command].step, "methods", lambda _: "")(step.facts)

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.errors import UsageError
+from bsha_cli.cohort.wording import detection_limit
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import Runtime, SamplerSettings
+from bsha_cli.designs.outline import Outline
+from bsha_cli.designs.projected import Projected, counted, write_result
 from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.space import Space
-from bsha_cli.progress import log
-from bsha_cli.settings import Runtime, SamplerSettings
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.progress import log
 from bsha_cli.stats.sampler.chain import TRACED, Record
 from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
 from bsha_cli.stats.sampler.plan import WEIGHTS, Plan
 from bsha_cli.stats.sampler.run import Frame, Sampler, pool
-from bsha_cli.steps.analysis import Projected, counted, write_part, write_result
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.project import detection_limit
 
 _MONITORS = {"mean_h2": "mean h²", "n_active": "the number of active voxels", "log_posterior": "the log posterior"}
 _AGREEMENT = 1.1
@@ -29,31 +29,26 @@ def sample(
 ) -> Path:
     """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise."""
     with Job("sample", out, settings, runtime, projected=projected) as job:
-        data = Projected.open(job, projected)
-        check_settings(settings, data.twins)
-        if settings.as_published and data.gaps:
-            job.caution("The paper's model has no gaps, so h² is too low by the share of people who lack a voxel.")
-        if screened := settings.screen and not settings.as_published:
-            data.tell_cost_of_shuffling(settings.screen_permutations)
-        sampler = Sampler(
-            data.loaded().study(shuffled=screened), data.anatomy, settings, data.by_voxel["variances"], job.checkpoints
-        )
+        data = Projected.open(job)
+        if settings.as_published and data.gaps.gapped.any():
+            job.journal.caution(
+                "The paper's model has no gaps, so h² is too low by the share of people who lack a voxel."
+            )
+        study = data.study(settings.screen_permutations if settings.screens else 0)
+        published = data.design.as_published(data, study) if settings.as_published else None
+        sampler = Sampler(study, data.anatomy, settings, published, job.checkpoints)
         plan = sampler.plan()
         _tell_plan(job, plan, settings)
         records = sampler.run_chains(plan, runtime.my_range(settings.chains))
         piece = {"frame": vars(sampler.frame()), "allowed": plan.allowed}
         piece["chains"] = {str(number): vars(record) for number, record in enumerate(records)}
-        if runtime.part:
-            write_part(job, data.space, piece)
-        else:
-            finish(job, data.space, [piece])
+        data.finish(piece)
     return job.out
 
 
-def check_settings(settings: SamplerSettings, twins: bool) -> None:
-    if settings.as_published and twins:
-        raise UsageError("--as-published is the paper's model for unrelated people, and this study has twins.")
-    if settings.as_published or not settings.screen:
+def check(job: Job[SamplerSettings], known: Outline) -> None:
+    settings = job.settings
+    if not settings.screens:
         settings.refuse_unused("screen_permutations", because="there is no screen")
     if not settings.ising:
         settings.refuse_unused("phi1", "phi2", because="--no-ising couples nothing")
@@ -61,14 +56,40 @@ def check_settings(settings: SamplerSettings, twins: bool) -> None:
         settings.refuse_unused("mu1", "phi1", because="--no-region-level selects no regions")
     if not settings.dirichlet:
         settings.refuse_unused("components", "alpha_shape", "alpha_rate", because="--no-dirichlet learns no mixture")
+    known.require_identifiable(shuffled=settings.screens)
+    known.require_room(job, "evidence")
 
 
-def _tell_plan(job: Job, plan: Plan, settings: SamplerSettings) -> None:
+def methods(facts: store.Tree) -> str:
+    parts = {"ising": "Ising coupling", "dirichlet": "the Dirichlet process", "region_level": "the region level"}
+    text = (
+        "Bayesian sparse heritability analysis (BSHA; Zhao et al. 2020) ran {chains} chains of {iterations:,} sweeps, "
+        "discarding {burn_in:,}, with μ = ({mu1:g}, {mu2:g}), φ = ({phi1:g}, {phi2:g}) and {components} components"
+    ) + "".join(f", without {name}" for key, name in parts.items() if not facts[key])
+    if facts["as_published"]:
+        return (
+            f"{text}, and the published priors IG({{a0:g}}, {{b0:g}}) on η² and IG({{a1:g}}, {{b1:g}}) on σ².".format(
+                **facts
+            )
+        )
+    text += ". Unlike the paper, its Dirichlet process was on h²"
+    if facts["screen"]:
+        text += (
+            ", and voxels were first screened at a family-wise 5% by {screen_permutations:,} permutations "
+            "with threshold-free cluster enhancement (Smith and Nichols 2009)"
+        )
+    text += ". The likelihood had a weight of {weight:g}"
+    if "weight_scores" in facts:
+        text += ", chosen by held-out likelihood"
+    return text.format(**facts) + ", and intervals are those of each voxel's own likelihood."
+
+
+def _tell_plan(job: Job[SamplerSettings], plan: Plan, settings: SamplerSettings) -> None:
     job.summary.update(weight=plan.weight, n_screened=int(plan.allowed.sum()), screen=plan.test and asdict(plan.test))
     if plan.test:
         log.info(f"The screen (family-wise p = {plan.test.p:.3g}) allows {plan.allowed.sum():,} voxels.")
     else:
-        job.caution("The screen is off. Where the images are smooth, the model then invents heritable patches.")
+        job.journal.caution("The screen is off. Where the images are smooth, the model then invents heritable patches.")
     if plan.weight_scores is not None:
         job.summary["weight_scores"] = dict(
             zip(map(str, WEIGHTS), plan.weight_scores.sum(axis=0).tolist(), strict=True)
@@ -76,9 +97,8 @@ def _tell_plan(job: Job, plan: Plan, settings: SamplerSettings) -> None:
         log.info(f"The noise is smooth, and held-out data choose a weight of {plan.weight:g} for the likelihood.")
 
 
-def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
+def finish(job: Job[SamplerSettings], space: Space, pieces: list[store.Tree]) -> None:
     settings = job.settings
-    assert isinstance(settings, SamplerSettings)
     records = [Record(**chain) for piece in pieces for chain in piece["chains"].values()]
     posterior = pool(Frame(**pieces[0]["frame"]), pieces[0]["allowed"], records)
     selected = posterior.maps["pip"] > 0.5
@@ -95,7 +115,7 @@ def finish(job: Job, space: Space, pieces: list[store.Tree]) -> None:
     write_result(job, space, posterior.maps, selected, region_probability=posterior.region_probability, traces=traces)
 
 
-def _diagnose(job: Job, traces: dict[str, Array], settings: SamplerSettings) -> None:
+def _diagnose(job: Job[SamplerSettings], traces: dict[str, Array], settings: SamplerSettings) -> None:
     found: store.Tree = {
         name: {"r_hat": r_hat(traces[name]), "ess": effective_size(traces[name])} for name in _MONITORS
     }
@@ -106,11 +126,11 @@ def _diagnose(job: Job, traces: dict[str, Array], settings: SamplerSettings) -> 
     worst = max(_MONITORS, key=lambda name: found[name]["r_hat"] or 0)
     if (found[worst]["r_hat"] or 0) > _AGREEMENT:
         counts, means = (traces[name].mean(axis=1) for name in ("n_active", "mean_h2"))
-        job.caution(
+        job.journal.caution(
             f"The chains disagree (R-hat {found[worst]['r_hat']:.2f} for {_MONITORS[worst]}): they have "
             f"{counts.min():,.0f} to {counts.max():,.0f} active voxels, with a mean h² of {means.min():.3f} to "
             f"{means.max():.3f}. If that matters, raise --iterations and --burn-in. Widespread heritability mixes "
             "slowly, and may be better mapped by `bsha estimate --method smooth`; `bsha compare` will say."
         )
     if settings.dirichlet and np.mean(traces["n_components"] >= settings.components) > 0.05:
-        job.caution(f"The mixture ran out of its {settings.components} components. Raise --components.")
+        job.journal.caution(f"The mixture ran out of its {settings.components} components. Raise --components.")

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.options import Settings
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats.files import PathLike, draft_of, publish, target_of
 from bsha_cli.formats.results import Result
 from bsha_cli.formats.seals import BLANK_SEAL, seal
 from bsha_cli.formats.tables import write_tsv
-from bsha_cli.options import Settings
-from bsha_cli.progress import log
-from bsha_cli.settings import Runtime
-from bsha_cli.steps.job import Job
-from bsha_cli.steps.provenance import Paths, as_paths
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.provenance import Paths, as_paths
+from bsha_cli.runtime.progress import log
 
 PRIORS = ("mu1", "mu2", "phi1", "phi2")
 _HEADER = (*PRIORS, "n_selected", "n_gained", "n_lost", "dice", "mean_h2_selected")
@@ -25,7 +25,7 @@ def sensitivity(
 ) -> Path:
     """Tabulate each posterior's selected voxels against the first one's."""
     with Job("sensitivity", out, settings, runtime, posteriors=posteriors) as job:
-        job.guard_text(job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
+        job.output.guard_text(job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
         results = [Result.read(job.open(path, "posterior")) for path in as_paths(posteriors)]
         baseline, rows = results[0].selected, []
         for path, result in zip(as_paths(posteriors), results, strict=True):
@@ -35,8 +35,8 @@ def sensitivity(
             count, gained, lost = (int(each.sum()) for each in (selected, selected & ~baseline, baseline & ~selected))
             dice = 1 - (gained + lost) / max(count + int(baseline.sum()), 1)
             mean = float(result.maps["h2"][selected].mean()) if count else None
-            rows.append([*(result.settings[name] for name in PRIORS), count, gained, lost, dice, mean])
-            priors = ", ".join(f"{name} = {result.settings[name]:g}" for name in PRIORS)
+            rows.append([*(result.step.settings[name] for name in PRIORS), count, gained, lost, dice, mean])
+            priors = ", ".join(f"{name} = {result.step.settings[name]:g}" for name in PRIORS)
             log.info(f"{priors}: {count:,} voxels, {gained:,} gained and {lost:,} lost (Dice {dice:.2f}).")
         with draft_of(target_of(job.out)) as draft:
             write_tsv(draft, [*_HEADER, "seal"], ([*row, BLANK_SEAL] for row in rows))

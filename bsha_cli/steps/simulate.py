@@ -1,28 +1,26 @@
 """`bsha simulate`: write a study whose true map is known."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
-from bsha_cli import limits
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import Runtime, SimulateSettings
+from bsha_cli.designs.design import design_of
 from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import VolumeGrid
-from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.tables import write_columns, write_tsv
 from bsha_cli.formats.writers import write_map
-from bsha_cli.parallel import imap, wide_blas
-from bsha_cli.progress import log, track
-from bsha_cli.settings import Runtime, SimulateSettings
-from bsha_cli.simulate import anatomy, scanning, twins, unrelated
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.parallel import imap
+from bsha_cli.runtime.progress import log, track
+from bsha_cli.simulate import anatomy, scanning
 from bsha_cli.simulate.noise import LifelikeTexture, Texture
 from bsha_cli.simulate.truth import Truth, true_map
 from bsha_cli.stats.streams import Stream, stream
-from bsha_cli.stats.twins.pedigree import Pedigree
-from bsha_cli.steps.job import Job
 
 _NEGLIGIBLE = 0.005  # smoothing leaves a trace of h² everywhere
 _CONFIG = """\
@@ -58,31 +56,20 @@ def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, 
         rng = stream(settings.seed, Stream.SIMULATION)
         labels, affine = _labels(settings)
         grid, truth = VolumeGrid(np.array(labels.shape), affine), true_map(labels, settings, rng)
-        of_twins = settings.design == "twins"
-        people = (
-            2 * (settings.mz_pairs + settings.dz_pairs) + settings.siblings + settings.singletons
-            if of_twins
-            else settings.people
-        )
-        size = 4.0 * people * len(truth.h2)
-        limits.require_room(
-            "simulate",
-            job.out,
-            (6 if settings.lifelike else 3) * size + 40.0 * people**2 * (not of_twins),
-            size,
-            runtime.memory,
-        )
+        simulation = design_of(settings.design, "simulation:Simulation")(settings)
+        people, size = len(simulation.households), 4.0 * len(simulation.households) * len(truth.h2)
+        job.room.require((6 if settings.lifelike else 3) * size + simulation.bytes, size)
         ids = [f"sub-{number + 1:0{max(4, len(str(people)))}}" for number in range(people)]
         summary = {"command": "simulate", "fingerprint": job.fingerprint, "settings": vars(settings)}
-        with job.folder(summary) as folder:
+        with job.output.folder(summary) as folder:
             texture = _texture(labels > 0, settings, rng)
-            values = (_write_families if of_twins else _write_genotypes)(folder, ids, truth, texture, settings, rng)
-            _write_images(folder, ids, _scanned(folder, ids, values, truth, settings, rng), grid, truth)
+            values = simulation.write(folder, ids, truth, texture, rng)
+            images = _scanned(folder, ids, simulation.households, values, truth, settings, rng)
+            _write_images(folder, ids, images, grid, truth)
             truth = replace(truth, h2=texture.blurred(truth.h2))
             truth.h2[truth.h2 < _NEGLIGIBLE * settings.lifelike] = 0
             _write_atlas(folder, grid, truth)
-            relations = '[families]\ntable = "families.tsv"' if of_twins else '[genotypes]\nbfile = "genotypes"'
-            (folder / "study.toml").write_text(_CONFIG.format(relations=relations), "utf-8")
+            (folder / "study.toml").write_text(_CONFIG.format(relations=simulation.CONFIG), "utf-8")
         log.info(
             f"Simulated {people:,} people and {len(truth.h2):,} voxels, {np.sum(truth.h2 > 0):,} of them heritable."
         )
@@ -90,10 +77,6 @@ def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, 
 
 
 def _check_settings(settings: SimulateSettings) -> None:
-    if settings.design == "twins":
-        settings.refuse_unused("people", "snps", "linkage", "missing", because="the design is twins")
-    else:
-        settings.refuse_unused("mz_pairs", "dz_pairs", "siblings", "singletons", "c2", because="people are unrelated")
     if settings.scenario or settings.shape == "cube":
         settings.refuse_unused("voxel_size", because="the shape is a cube")
     else:
@@ -128,38 +111,6 @@ def _texture(mask: Array, settings: SimulateSettings, rng: np.random.Generator) 
     return Texture(mask, settings.fwhm)
 
 
-def _write_genotypes(
-    folder: Path, ids: list[str], truth: Truth, texture: Texture, settings: SimulateSettings, rng: np.random.Generator
-) -> Array:
-    """Returns (N, V) traits of variance 1 with the heritability of `truth` under these genotypes' GRM."""
-    seed = rng.integers(2**63)
-
-    def calls() -> Iterator[Array]:  # drawn twice, as that is cheaper than holding them
-        again = np.random.default_rng(seed)
-        return unrelated.genotype_blocks(len(ids), settings.snps, settings.missing, again, settings.linkage)
-
-    write_bed(folder / "genotypes", ids, calls())
-    with wide_blas(len(ids)):
-        eigenvalues, basis = np.linalg.eigh(unrelated.grm_of(calls(), len(ids)))
-        if settings.lifelike:
-            return unrelated.people_values(eigenvalues, basis, texture, truth.h2, rng)
-        return basis.astype(np.float32) @ unrelated.rotated_values(truth, eigenvalues, settings.fwhm, rng)
-
-
-def _write_families(
-    folder: Path, ids: list[str], truth: Truth, texture: Texture, settings: SimulateSettings, rng: np.random.Generator
-) -> Array:
-    pedigree = _pedigree(settings)
-    zygosity = ["MZ"] * 2 * settings.mz_pairs + ["DZ"] * 2 * settings.dz_pairs + ["NotTwin"] * len(ids)
-    rows = zip(ids, (f"fam-{family + 1}" for family in pedigree.family), zygosity, strict=False)
-    write_tsv(folder / "families.tsv", ("id", "family", "zygosity"), rows)
-    return twins.family_values(pedigree, texture, (truth.h2, settings.c2, 0.0), rng)
-
-
-def _pedigree(settings: SimulateSettings) -> Pedigree:
-    return twins.twin_pedigree(settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons)
-
-
 def _on_grid(truth: Truth, values: Array) -> Array:
     volume = np.zeros(truth.labels.shape, np.float32, order="F")
     volume[truth.labels > 0] = values
@@ -167,13 +118,18 @@ def _on_grid(truth: Truth, values: Array) -> Array:
 
 
 def _scanned(
-    folder: Path, ids: list[str], values: Array, truth: Truth, settings: SimulateSettings, rng: np.random.Generator
+    folder: Path,
+    ids: list[str],
+    household: Array,
+    values: Array,
+    truth: Truth,
+    settings: SimulateSettings,
+    rng: np.random.Generator,
 ) -> Array:
     """The images, with a mean and effects of age and sex. Writes the covariates, and any faults."""
     age, male = rng.uniform(20, 80, len(ids)).round(1), rng.random(len(ids)) < 0.5
     covariates: dict[str, Iterable[object]] = {"id": ids, "age": age, "sex": np.where(male, "M", "F")}
     if settings.lifelike:
-        household = _pedigree(settings).family if settings.design == "twins" else np.arange(len(ids))
         site, mask = rng.integers(settings.sites, size=len(ids))[household], truth.labels > 0
         covariates["site"] = site + 1
         values = scanning.at_sites(values, site, rng) + (1 - 0.02 * age + 0.3 * male).astype(np.float32)[:, None]

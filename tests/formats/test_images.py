@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
 from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.images import open_image
 from tests.commands import save_volume

@@ -11,13 +11,13 @@ import pandas as pd
 import pytest
 import pyzstd
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of
 from bsha_cli.formats.imagelists import from_pattern
 from bsha_cli.formats.lists import listed
 from bsha_cli.formats.people import People
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.formats.tables import read_tables
-from bsha_cli.simulate.unrelated import genotype_blocks, grm_of
 from tests.commands import bsha, info, refused, save_volume, stored, traits, write
 from tests.surfaces import save_mesh
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.settings import ProjectSettings
 from bsha_cli.formats.covariates import read_covariates
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_ids, read_tables, write_tsv
-from bsha_cli.settings import ProjectSettings
 from tests.commands import table, write
 
 ROWS = [

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bsha_cli.devices import library_for
-from bsha_cli.errors import UsageError
+from bsha_cli.common.errors import UsageError
+from bsha_cli.declarations.settings import Runtime
+from bsha_cli.designs.unrelated.simulation import genotype_blocks
 from bsha_cli.formats.checkpoints import FolderCheckpoints
 from bsha_cli.formats.plink import write_bed
 from bsha_cli.pipeline.plan import Plan
-from bsha_cli.settings import Runtime
-from bsha_cli.simulate.unrelated import genotype_blocks
+from bsha_cli.runtime.devices import library_for
 from tests.commands import assert_same_maps, bsha, refused, stored
 from tests.reference.dense import plink_grm
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from bsha_cli.cli.reference import page
+from bsha_cli.cli.reference import page, stub
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_reference_page_is_current():
     assert (DOCS / "commands.md").read_text("utf-8") == page(), "run `make reference`"
+    assert (DOCS.parent / "bsha_cli/api.pyi").read_text("utf-8") == stub(), "run `make reference`"
 
 
 @pytest.mark.verify

@@ -13,11 +13,12 @@ import h5py
 import numpy as np
 import pytest
 
-from bsha_cli import api, cgroups
+from bsha_cli import api
 from bsha_cli.formats.locks import only_writer
-from bsha_cli.limits import memory_at_hand
-from bsha_cli.parallel import available_cpus
 from bsha_cli.pipeline import slurm
+from bsha_cli.runtime import cgroups
+from bsha_cli.runtime.limits import memory_at_hand
+from bsha_cli.runtime.parallel import available_cpus
 from tests.commands import bsha, info, refused, save_volume, stored, table, write
 
 ROOT = Path(__file__).parents[2]

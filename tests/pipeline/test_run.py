@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from bsha_cli.declarations.settings import Runtime
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.slurm import read_resources
-from bsha_cli.settings import Runtime
 from tests.commands import assert_same_maps, bsha, stored, table, write
 from tests.conftest import absent
 

@@ -34,10 +34,10 @@ def reml(y, x, kernels, fixed=None):
 
 def family_kernels(pedigree):
     """Kinship, the family's environment and the twins' own, for a pedigree of full siblings."""
-    family, birth, clone = (
-        np.equal.outer(x, x).astype(float) for x in (pedigree.family, pedigree.birth, pedigree.clone)
+    family, birth, mz_group = (
+        np.equal.outer(x, x).astype(float) for x in (pedigree.family, pedigree.birth, pedigree.mz_group)
     )
-    return np.array([(family + clone) / 2, family, birth])
+    return np.array([(family + mz_group) / 2, family, birth])
 
 
 def plink_grm(calls):

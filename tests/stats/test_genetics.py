@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bsha_cli.arrays import blocks
-from bsha_cli.simulate.unrelated import genotype_blocks, grm_of
+from bsha_cli.common.arrays import blocks
+from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of
 from bsha_cli.stats.genetics.grm import GrmBand, equal_bands
 from bsha_cli.stats.genetics.qc import HardyWeinberg, count_calls
 from bsha_cli.stats.genetics.relatives import fewest_to_drop, related_pairs

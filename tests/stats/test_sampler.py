@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from bsha_cli.settings import SimulateSettings
+from bsha_cli.declarations.settings import SimulateSettings
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of, cube
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.sampler.summary import quantile
-from tests.studies import SHORT, rmse, sampled, twin_study, unrelated_study
+from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study
 
 
 @pytest.mark.parametrize(("h2", "se", "size"), [(0.7, 0.2, 300), (0.06, 0.02, 21_000)], ids=["strong", "faint"])
@@ -66,7 +66,7 @@ def test_twins_patches_are_unbiased_whatever_the_shared_environment(c2):
     study, truth = twin_study(5, h2=0.5, c2=c2)
     h2 = sampled(study, truth)["h2"]
     assert h2[truth.h2 > 0].mean() == pytest.approx(0.5, abs=0.05)
-    assert rmse(h2, truth) < rmse(study.estimate(slice(None), "nnls", (0, 1))["h2"], truth) / 2
+    assert rmse(h2, truth) < rmse(fitted(study, "nnls")["h2"], truth) / 2
 
 
 def test_shared_environment_alone_selects_nothing():

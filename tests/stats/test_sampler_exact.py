@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from bsha_cli.settings import SamplerSettings
+from bsha_cli.declarations.settings import SamplerSettings
+from bsha_cli.designs.unrelated.stats.published import PublishedParameters
+from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
 from bsha_cli.stats.sampler.ising import Ising, Spins
 from bsha_cli.stats.sampler.run import Sampler
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import Graph
-from bsha_cli.stats.unrelated.published import PublishedEvidence
-from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests.reference.dense import restricted_loglik
 from tests.reference.sampler import enumerate_posterior, paper_sampler
 
@@ -86,7 +86,7 @@ def test_as_published_matches_the_papers_six_steps():
     study, variances, grm, y = tiny_study(12, seed=5)
     settings = replace(PLAIN, as_published=True, components=5, iterations=100_000, a0=2.0, b0=1.5, a1=1.5)
     draws = paper_sampler(y, grm, TINY, settings, 20_000, np.random.default_rng(1))[1000:]
-    maps = Sampler(study, TINY, settings, variances).run()[1].maps
+    maps = Sampler(study, TINY, settings, PublishedParameters(study, variances, settings)).run()[1].maps
     for ours, theirs in ((maps["pip"], draws > 0), (maps["h2_mean"], draws)):
         batches = theirs.reshape(38, -1, 6).mean(axis=1)
         error = np.hypot(batches.std(axis=0, ddof=1) / np.sqrt(len(batches)), 0.004)
@@ -98,7 +98,7 @@ def test_as_published_matches_the_papers_six_steps():
 @pytest.mark.parametrize("people", [12, 400])
 def test_published_evidence_matches_quadrature(people):
     study, variances, _, _ = tiny_study(people, seed=1)
-    evidence = PublishedEvidence(study, variances, replace(PLAIN, as_published=True)).evidence
+    evidence = PublishedParameters(study, variances, replace(PLAIN, as_published=True)).evidence
     z, log_sigma2 = study.values[0] * np.sqrt(variances[0]), np.linspace(-6, 6, 4001)
 
     def log_marginal(eta2):

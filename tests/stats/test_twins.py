@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree, twin_study
+from bsha_cli.designs.families.stats import reml
+from bsha_cli.designs.families.stats.correlations import check_siblings, pair_sums
+from bsha_cli.designs.families.stats.labels import TwinLabels
+from bsha_cli.designs.families.stats.summaries import ApaceSummaries
 from bsha_cli.simulate.noise import Texture
-from bsha_cli.simulate.twins import family_values, twin_pedigree, twin_study
 from bsha_cli.stats.permutation import generators
-from bsha_cli.stats.twins import reml
-from bsha_cli.stats.twins.correlations import check_siblings, pair_sums
-from bsha_cli.stats.twins.labels import TwinLabels
-from bsha_cli.stats.twins.summaries import ImageSummaries
 from tests.reference import dense
+from tests.studies import fitted
 
-PRIOR = (-32.0, 256.0)
 EVERY = slice(None)
 
 
@@ -42,7 +42,7 @@ MODELS = pytest.mark.parametrize(
 def test_reml_matches_a_dense_reml(problem, model, components):
     study, y, x = problem
     maps, kernels = (
-        replace(study, **model).estimate(EVERY, "reml", PRIOR),
+        fitted(replace(study, **model), "reml"),
         dense.family_kernels(study.pedigree)[:components],
     )
     for trait, values in enumerate(y.T):
@@ -58,7 +58,7 @@ def test_reml_matches_a_dense_reml(problem, model, components):
 def test_nnls_matches_lawson_and_hanson_on_listed_pairs(problem, model, components):
     study, y, _ = problem
     y = y - y.mean(axis=0)
-    maps = replace(twin_study(y, study.pedigree), **model).estimate(EVERY, "nnls", PRIOR)
+    maps = fitted(replace(twin_study(y, study.pedigree), **model), "nnls")
     i, j = np.triu_indices(len(y), 1)
     design = np.column_stack(
         [*(2 - 2 * k[i, j] for k in dense.family_kernels(study.pedigree)[:components]), np.full(len(i), 2)]
@@ -71,8 +71,8 @@ def test_nnls_matches_lawson_and_hanson_on_listed_pairs(problem, model, componen
 
 def test_bayes_reml_is_the_mode_under_its_prior(problem):
     study, _, x = problem
-    prior, kernels = (-2.0, 4.0), [*dense.family_kernels(study.pedigree)[:2], np.eye(len(x))]
-    maps = study.estimate(EVERY, "bayes-reml", prior)
+    kernels = [*dense.family_kernels(study.pedigree)[:2], np.eye(len(x))]
+    maps = fitted(study, "bayes-reml", prior_mean=-2, prior_variance=4)
     for trait, values in enumerate(study.values[:6]):
 
         def loss(logs, values=values):
@@ -88,7 +88,7 @@ def test_falconer_is_twice_the_difference_of_correlations():
     pedigree = twin_pedigree(3000, 3000)
     y = family_values(pedigree, Texture(np.ones(1, bool), 0), (0.4, 0.3, 0.0), np.random.default_rng(0))
     r_mz, r_dz = (np.corrcoef(half.reshape(-1, 2).T)[0, 1] for half in np.split(y, 2))
-    maps = twin_study(y, pedigree).estimate(EVERY, "falconer", PRIOR)
+    maps = fitted(twin_study(y, pedigree), "falconer")
     assert [maps["h2"][0], maps["c2"][0]] == pytest.approx([2 * (r_mz - r_dz), 2 * r_dz - r_mz], abs=2e-3)
 
 
@@ -96,7 +96,7 @@ def test_falconer_is_twice_the_difference_of_correlations():
 def test_identical_twins_with_identical_values_give_a_finite_answer(method):
     pedigree = twin_pedigree(30, 30)
     y = family_values(pedigree, Texture(np.ones(20, bool), 0), (1.0, 0.0, 0.0), np.random.default_rng(0))
-    maps = twin_study(y.astype(float), pedigree).estimate(EVERY, method, PRIOR)
+    maps = fitted(twin_study(y.astype(float), pedigree), method)
     assert all(np.isfinite(values).all() for values in maps.values())
     assert maps["e2"].max() < 1e-3 or method == "nnls"
 
@@ -109,7 +109,7 @@ def test_an_unconverged_voxel_is_never_a_result(problem, monkeypatch):
         return shares, np.where(np.arange(len(terms)) == 0, np.nan, loglik)
 
     monkeypatch.setattr(reml, "maximise", failing)
-    for values in problem[0].estimate(EVERY, "reml", PRIOR).values():
+    for values in fitted(problem[0], "reml").values():
         assert np.isnan(values[0]) and np.isfinite(values[1:]).all()
 
 
@@ -141,12 +141,12 @@ def test_scores_follow_the_root_of_the_likelihood_ratio():
     pedigree, rng = twin_pedigree(150, 90), np.random.default_rng(0)
     shares = (rng.uniform(0, 0.4, 500), rng.choice([0, 0.3], 500), 0.0)
     study = twin_study(family_values(pedigree, Texture(np.ones(500, bool), 0), shares, rng), pedigree)
-    root = np.sqrt(study.estimate(EVERY, "reml", PRIOR)["lrt"])
+    root = np.sqrt(fitted(study, "reml")["lrt"])
     assert np.abs(study.scores([None])[0].clip(0) - root).mean() < 0.15
 
 
 def test_scores_are_standard_under_shuffling_before_their_cap(problem):
-    labels = problem[0].labels
+    labels = problem[0].scheme
     scores = labels.shuffled(generators(1, range(4000))) @ labels.score_terms(problem[0].residuals(EVERY))[0]
     assert scores.mean(axis=0) == pytest.approx(0, abs=0.06)
     assert scores.std(axis=0) == pytest.approx(1, abs=0.04)
@@ -158,7 +158,7 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
     variances = rng.uniform(1, 3, 101)
 
     def summaries(other):
-        h2, pairs = other.estimate(EVERY, "nnls", PRIOR)["h2"], other.pedigree.pairs
+        h2, pairs = fitted(other, "nnls")["h2"], other.pedigree.pairs
         r = np.corrcoef(study.values.T * np.sqrt(variances))[pairs.first, pairs.second]
         median, upper = np.quantile(h2, [0.5, 0.75], method="hazen")
         tops = [h2[h2 > cut + 1e-7].mean() for cut in (median, upper)]
@@ -171,15 +171,15 @@ def test_summaries_are_those_of_the_relabelled_or_resampled_study():
             r[pairs.mz].mean() - r[pairs.dz].mean(),
         ]
 
-    whole = ImageSummaries(study, variances)
-    clone = 1000 + np.arange(len(pedigree))
-    mz = study.labels.shuffled(generators(1, range(1)))[0] > 0
-    clone[study.labels.second[mz]] = clone[study.labels.first[mz]]
-    relabelled = replace(study, pedigree=replace(pedigree, clone=clone))
+    whole = ApaceSummaries(study, variances)
+    mz_group = 1000 + np.arange(len(pedigree))
+    mz = study.scheme.shuffled(generators(1, range(1)))[0] > 0
+    mz_group[study.scheme.second[mz]] = mz_group[study.scheme.first[mz]]
+    relabelled = replace(study, pedigree=replace(pedigree, mz_group=mz_group))
     assert whole.shuffled([None])[0] == pytest.approx(summaries(study), abs=1e-5)
     assert whole.shuffled(generators(1, range(1)))[0] == pytest.approx(summaries(relabelled), abs=1e-5)
     fresh = [family_values(pedigree, Texture(np.ones(101, bool), 0), (0.5, 0.1, 0.0), rng) for _ in range(100)]
-    spread = np.std([ImageSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
+    spread = np.std([ApaceSummaries(twin_study(y, pedigree), variances).shuffled([None])[0, 0] for y in fresh])
     assert whole.resampled(generators(1, range(200)))[:, 0].std() == pytest.approx(spread, rel=0.35)
 
 

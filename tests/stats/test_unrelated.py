@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bsha_cli.simulate.unrelated import genotype_blocks, grm_of, spectrum
+from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of, spectrum
+from bsha_cli.designs.unrelated.stats import moments
+from bsha_cli.designs.unrelated.stats.projection import ancestry_components, diagonal_weights, diagonalise
+from bsha_cli.designs.unrelated.stats.shuffles import PeopleShuffle
+from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
 from bsha_cli.stats.permutation import generators
 from bsha_cli.stats.pvalues import logp_fdr, logp_of_lrt
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import orthonormal_design, residualise
-from bsha_cli.stats.unrelated import moments
-from bsha_cli.stats.unrelated.projection import ancestry_components, diagonal_weights, diagonalise
-from bsha_cli.stats.unrelated.study import UnrelatedStudy
 from tests.reference import dense
 
 PEOPLE = 70
@@ -28,7 +29,8 @@ def problem():
     y = np.column_stack([rng.multivariate_normal(5 + covariates[:, 0], h * grm + (1 - h) * np.eye(PEOPLE)) for h in h2])
     design, _ = orthonormal_design(covariates)
     eigenvalues, basis = diagonalise(grm.copy(), design)
-    study = UnrelatedStudy(residualise(y.T.copy(), design, None, basis).values, eigenvalues.clip(0), basis)
+    found = residualise(y.T.copy(), design, None, basis)
+    study = UnrelatedStudy(found.values, eigenvalues.clip(0), scheme=PeopleShuffle(basis, found.ancestry))
     return study, y, np.column_stack([np.ones(PEOPLE), covariates]), grm
 
 
@@ -98,11 +100,11 @@ def test_shuffling_people_is_freedman_and_lanes_scheme(problem):
 
 def test_the_test_by_eigenvalues_leaves_out_the_grms_diagonal(problem):
     study, y, x, _ = problem
-    weights = diagonal_weights(study.eigenvalues, study.basis)
-    diagonal = residualise(y.T.copy(), np.linalg.qr(x)[0], None, study.basis, weights).diagonal
-    centred = study.basis * (study.eigenvalues - study.eigenvalues.mean()) @ study.basis.T
+    weights = diagonal_weights(study.eigenvalues, study.scheme.basis)
+    diagonal = residualise(y.T.copy(), np.linalg.qr(x)[0], None, study.scheme.basis, weights).diagonal
+    centred = study.scheme.basis * (study.eigenvalues - study.eigenvalues.mean()) @ study.scheme.basis.T
     np.fill_diagonal(centred, 0)
-    residuals = study.values @ study.basis.T
+    residuals = study.values @ study.scheme.basis.T
     expected = np.sum(residuals @ centred * residuals, axis=1) * study.standard_error / 2
     scores = UnrelatedStudy(study.values, study.eigenvalues, diagonal=diagonal).scores([None])
     assert scores[0] == pytest.approx(expected, abs=1e-3)

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bsha_cli.errors import InputError
+from bsha_cli.common.errors import InputError
+from bsha_cli.declarations.settings import ProjectSettings
 from bsha_cli.formats.covariates import read_covariates
 from bsha_cli.formats.tables import read_tables
-from bsha_cli.settings import ProjectSettings
 from tests.commands import bsha, info, refused, stored, traits, write
 from tests.lab import Lab, simulated_grm
 from tests.reference import dense

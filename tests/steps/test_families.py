@@ -6,7 +6,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bsha_cli.stats.twins.pedigree import Pedigree
+from bsha_cli.designs.families.stats.pedigree import Pedigree
 from tests.commands import bsha, info, refused, save_volume, stored, table, volume, write
 
 # MZ twins a and b with a sibling c; DZ twins d and e; and f, whose co-twin is absent.
@@ -25,7 +25,7 @@ LAYOUTS = {
 
 
 def kinship(path):
-    pairs, names = Pedigree(**stored(path, "pedigree")).pairs, stored(path, "people/iid")
+    pairs, names = Pedigree.from_tree(stored(path, "pedigree")).pairs, stored(path, "people/iid")
     return {names[a] + names[b]: k for a, b, k in zip(pairs.first, pairs.second, pairs.kinship, strict=True)}
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bsha_cli.stats.twins import study as twin_studies
+from bsha_cli.designs.families.stats import study as twin_studies
 from tests.commands import bsha, info, stored, table, traits
 from tests.lab import Lab, european_grm, simulated_grm
 
@@ -69,7 +69,7 @@ def test_all_the_mice_traits_at_once_match_gemma(data):
 @pytest.mark.parametrize(("design", "exact"), [("unrelated", 0), ("twins", 200), ("twins", 0)])
 @pytest.mark.parametrize("gap", [np.nan, 0])
 def test_a_region_that_some_lack_keeps_its_level(design, exact, gap, monkeypatch):
-    monkeypatch.setattr("bsha_cli.steps.analysis.EXACT_PATTERNS", min(exact, twin_studies.EXACT_PATTERNS))
+    monkeypatch.setattr("bsha_cli.designs.families.stats.study.EXACT_PATTERNS", min(exact, twin_studies.EXACT_PATTERNS))
     lab, rng = lab_of(design, (12, 8, 8)), np.random.default_rng(2)
     images = scanned = lab.scanned(lab.values(0.6, rng, 0, 0, 0.1), lab.covariates(rng), rng, sites=False)
     options, methods = {"keep_related": design == "unrelated"}, ("reml", "smooth", "sample", METHODS[design][1])

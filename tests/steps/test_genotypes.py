@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bsha_cli.designs.unrelated.simulation import genotype_blocks
 from bsha_cli.formats.plink import write_bed
-from bsha_cli.simulate.unrelated import genotype_blocks
 from tests.commands import bsha, info, refused, stored, write
 from tests.reference.dense import plink_grm
 

@@ -7,9 +7,10 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bsha_cli.simulate.twins import twin_study
+from bsha_cli.designs.families.simulation import twin_study
 from tests import surfaces
 from tests.commands import bsha, info, refused, stored, table, write
+from tests.studies import fitted
 
 CORTEX = np.tile(surfaces.LABELS > 0, 2)
 
@@ -33,7 +34,7 @@ def test_every_method_runs_on_both_hemispheres(kind):
     heritable = surfaces.TRUTH[:-27][CORTEX] > 0
     bsha("estimate projected.h5 --method nnls -o result.h5")
     bsha("maps result.h5 -o maps")
-    expected = twin_study(surfaces.VALUES, surfaces.PEDIGREE).estimate(slice(None), "nnls", (0, 1))["h2"]
+    expected = fitted(twin_study(surfaces.VALUES, surfaces.PEDIGREE), "nnls")["h2"]
     np.testing.assert_allclose(cortex(kind, "h2"), expected[:-27][CORTEX], atol=1e-5)
     assert table("maps/regions.tsv").region[:4].tolist() == ["front_L", "back_L", "front_R", "back_R"]
     commands = {

@@ -7,16 +7,16 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bsha_cli.settings import SamplerSettings, SimulateSettings
-from bsha_cli.simulate import unrelated
+from bsha_cli.declarations.settings import SamplerSettings, SimulateSettings
+from bsha_cli.designs.families.stats.study import TwinStudy
+from bsha_cli.designs.unrelated import simulation as unrelated
+from bsha_cli.designs.unrelated.stats import moments
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.compare import Verdict, fit_all, score_fold
 from bsha_cli.stats.smooth import Pooling
-from bsha_cli.stats.twins.study import TwinStudy
-from bsha_cli.stats.unrelated import moments
-from tests.studies import SHORT, rmse, sampled, twin_study, unrelated_study
+from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study
 
 pytestmark = pytest.mark.verify
 PAPER = {"side": 40, "per_side": 4}
@@ -75,7 +75,7 @@ def test_weak_heritability_is_not_inflated(h2, fwhm, se):
 def estimates(study, truth):
     maps = {"smooth": Pooling.of(study, truth.anatomy, 1).maps()}
     if isinstance(study, TwinStudy):
-        return maps | {"reml": study.estimate(slice(None), "reml", (0, 1))}
+        return maps | {"reml": fitted(study, "reml")}
     return maps | {
         "reml": study.reml(),
         "mmhe": moments.mmhe(study.score_test()),
@@ -129,7 +129,7 @@ def test_twins_patches(c2, fwhm):
         study, truth = twin_study(seed, side=30, per_side=3, h2=0.47, c2=c2, fwhm=fwhm)  # between grid points
         h2 = sampled(study, truth)["h2"]
         means.append(h2[truth.h2 > 0].mean())
-        ratios.append(rmse(h2, truth) / rmse(study.estimate(slice(None), "nnls", (0, 1))["h2"], truth))
+        ratios.append(rmse(h2, truth) / rmse(fitted(study, "nnls")["h2"], truth))
     print(
         f"c² {c2}, FWHM {fwhm}: patches of 0.47 average {np.round(means, 3)}; RMSE is {np.round(ratios, 2)} of NNLS's"
     )

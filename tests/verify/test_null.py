@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from bsha_cli import api
+from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of
 from bsha_cli.simulate import scanning
 from bsha_cli.simulate.noise import fields
-from bsha_cli.simulate.unrelated import genotype_blocks, grm_of
 from bsha_cli.stats.permutation import CORRECTIONS
 from tests import studies, surfaces
 from tests.commands import save_volume

@@ -68,8 +68,8 @@ function paint(view, layer, masked, data) {
     for (let column = 0; column < width; column++) {
       const v = view.voxel(column, row);
       if (v < 0) continue;
-      const hidden = !layer.values[v] || layer.values[v] > STEPS || (masked && !layer.selected[v]);
-      const colour = hidden ? Array(3).fill(data.ground) : data.colours[layer.values[v]];
+      const hidden = !(layer.values[v] || layer.low) || layer.values[v] > STEPS || (masked && !layer.selected[v]);
+      const colour = hidden ? Array(3).fill(data.ground) : layer.colours[layer.values[v]];
       const light = data.lattice && !hidden ? 1 : view.light(column, row, v);
       picture.data.set([...colour.map((channel) => channel * light), 255], 4 * (row * width + column));
     }
@@ -100,8 +100,8 @@ function readOut(box, data, state) {
   for (const layer of data.layers) {
     if (layer.values[v] > STEPS) continue;
     if (!lines.has(layer.method)) lines.set(layer.method, [layer.selected[v] ? "selected" : "not selected"]);
-    const capped = layer.top > 1 && layer.values[v] === STEPS ? "≥ " : "";
-    const value = ((layer.values[v] / STEPS) * layer.top).toFixed(layer.top > 1 ? 1 : 2);
+    const capped = layer.open && layer.values[v] === STEPS ? "≥ " : "";
+    const value = (layer.low + (layer.values[v] / STEPS) * (layer.top - layer.low)).toFixed(Math.max(0, 2 - Math.ceil(Math.log10(layer.top))));
     lines.get(layer.method).push(`${layer.name} ${capped}${value}`);
   }
   for (const [method, parts] of lines) add(box, "div", `${method}: ${parts.join(", ").replace(", to ", " to ")}`);
@@ -113,15 +113,16 @@ async function start(root) {
   const state = { voxel: data.start, region: await unpack(data.region, Uint32Array), coordinates: await unpack(data.coordinates, Int16Array) };
   for (const [number, layer] of data.layers.entries()) {
     layer.values = await unpack(layer.values, Uint8Array);
+    layer.colours = data.colours[+(layer.low < 0)];
     layer.selected &&= await unpack(layer.selected, Uint8Array);
     if (layer.selected) add(menu, "option", `${layer.method}: ${layer.name}`).value = number;
   }
-  const scale = Uint8ClampedArray.from(data.colours.flatMap((colour) => [...colour, 255]));
-  root.querySelector(".scale canvas").getContext("2d").putImageData(new ImageData(scale, STEPS + 1), 0, 0);
   const views = await (data.lattice ? sliceViews : surfaceViews)(data, state);
   const draw = () => {
     const layer = data.layers[menu.value];
-    root.querySelector(".scale span").textContent = layer.top;
+    const scale = Uint8ClampedArray.from(layer.colours.flatMap((colour) => [...colour, 255]));
+    root.querySelector(".scale canvas").getContext("2d").putImageData(new ImageData(scale, STEPS + 1), 0, 0);
+    root.querySelectorAll(".scale span").forEach((end, side) => (end.textContent = side ? layer.top : layer.low));
     for (const view of views) paint(view, layer, masked.checked, data);
     readOut(root.querySelector(".readout"), data, state);
   };

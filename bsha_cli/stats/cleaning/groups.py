@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.residuals import remove_covariates, sums_of_squares
 
 _LEVEL = 0.01  # of the tests for a difference

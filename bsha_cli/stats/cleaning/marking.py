@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
+from bsha_cli.common.arrays import Array, blocks
 
 FEW_VALUES = 10  # a trait with no more distinct values is a category or a count
 LEAST_COVERAGE = 0.9  # an image's voxel is kept if nine in ten have it

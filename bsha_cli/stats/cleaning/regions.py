@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bsha_cli.arrays import Array, Rows, blocks
-from bsha_cli.parallel import imap
+from bsha_cli.common.arrays import Array, Rows, blocks
+from bsha_cli.runtime.parallel import imap
 from bsha_cli.stats.cleaning.marking import LEAST_COVERAGE, fewest_at_voxel, mark
 
 

@@ -5,7 +5,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
+from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.stats.cleaning.groups import Grouping
 from bsha_cli.stats.cleaning.marking import FEW_VALUES, LEAST_COVERAGE, Marked, fewest_at_voxel, mark
 from bsha_cli.stats.ranks import normal_scores

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.devices import fetch, on_gpu
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.runtime.devices import fetch, on_gpu
 
 _STRIP = 1024
 _COST_OF_A_PAIR = 250  # of missing calls, when it is listed; in terms of a dense product

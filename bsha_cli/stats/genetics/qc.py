@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.settings import GenotypeSettings
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import GenotypeSettings
 
 # A rate that equals its threshold passes, whatever the rounding.
 SLACK = 1 + 2.0**-44

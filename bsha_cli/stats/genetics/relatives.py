@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 
 _PEERS = 21
 

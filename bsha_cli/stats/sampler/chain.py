@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import cached
+from bsha_cli.common.arrays import Array
+from bsha_cli.runtime.parallel import cached
 from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.ising import Spins
 from bsha_cli.stats.sampler.mixture import Mixture

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.ranks import normal_scores
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.kernels import find_root, kernel, log32, random_words, unit_float
 from bsha_cli.stats.spatial.graph import Graph
 
@@ -155,10 +155,10 @@ def _patch_states(on: Array, neighbours: Array, field: Array, phi: float, seed: 
     bonded = np.empty(width + 1, np.uint32)
     chance = np.uint32((1 - math.exp(-phi)) * (2**32 - 1))
     parent = np.empty(size, np.uint32)
-    luck = np.empty(size, np.uint32)
+    uniform_bits = np.empty(size, np.uint32)
     for node in range(size):
         random_words(seed, node * len(words), words)
-        luck[node] = bits[width]
+        uniform_bits[node] = bits[width]
         count = 0
         for k in range(width):
             other = min(neighbours[node, k], np.uint32(node))
@@ -177,7 +177,7 @@ def _patch_states(on: Array, neighbours: Array, field: Array, phi: float, seed: 
     states = np.empty(size, np.uint8)
     for node in range(size):
         if parent[node] == node:
-            states[node] = unit_float(luck[node]) * (1 + math.exp(-total[node])) < 1
+            states[node] = unit_float(uniform_bits[node]) * (1 + math.exp(-total[node])) < 1
         else:
             states[node] = states[parent[node]]
     return states

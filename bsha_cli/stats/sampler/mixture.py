@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.kernels import helper, kernel, log32, random_words, unit_float
 from bsha_cli.stats.sampler.ising import new_seed
 from bsha_cli.stats.sampler.model import Model

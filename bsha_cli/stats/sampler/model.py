@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array, blocks
-from bsha_cli.settings import SamplerSettings
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.ising import Ising

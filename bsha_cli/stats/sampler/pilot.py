@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import stop_if_cancelled
+from bsha_cli.common.arrays import Array
+from bsha_cli.runtime.parallel import stop_if_cancelled
 from bsha_cli.stats.sampler.chain import Chain
 from bsha_cli.stats.sampler.mixture import Mixture
 from bsha_cli.stats.sampler.model import Model
@@ -61,11 +61,11 @@ def best_start(model: Model, rng: np.random.Generator) -> Chain:
     patches.voxels.sweep(log_factor, 10, rng)
     starts = (patches.voxels.on, np.ones(len(log_factor), bool))
     sparse, dense = (_run(chain_from(model, u, rng), _RIVAL_ROUNDS) for u in starts)
-    return dense if dense.log_mass() > sparse.log_mass() and not _is_hollow(dense, sparse) else sparse
+    return dense if dense.log_mass() > sparse.log_mass() and not _background_is_null(dense, sparse) else sparse
 
 
-def _is_hollow(dense: Chain, sparse: Chain) -> bool:
-    """Whether the ground that `dense` adds around the patches of `sparse` fits best at the foot of the grid.
+def _background_is_null(dense: Chain, sparse: Chain) -> bool:
+    """True if the voxels that `dense` adds around the patches of `sparse` prefer an h² near 0.
 
     A ragged patch has a long border, which the prior would rather not pay for. Switching on its whole region
     at a negligible h² avoids that, and would select thousands of voxels that have no heritability.

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import pmap, thread_count
-from bsha_cli.progress import track
-from bsha_cli.settings import SamplerSettings
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import SamplerSettings
+from bsha_cli.runtime.parallel import pmap, thread_count
+from bsha_cli.runtime.progress import track
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.permutation import batches
 from bsha_cli.stats.sampler.mixture import Mixture
@@ -55,7 +55,7 @@ class Planner:
     def plan(self, study: Study, evidence: Evidence) -> Plan:
         settings, graph = self.settings, self.anatomy.graph
         test = significant = scores = None
-        if settings.screen and not settings.as_published:
+        if settings.screens:
             test = screen_test(study, graph, settings.screen_permutations, settings.seed)
             if not test.passed:
                 return Plan(1.0, np.zeros(study.n_voxels, bool), test=test)

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import pmap, stop_if_cancelled
-from bsha_cli.progress import Checkpoints, Progress
-from bsha_cli.settings import SamplerSettings
-from bsha_cli.stats.evidence import Evidence
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import SamplerSettings
+from bsha_cli.runtime.parallel import pmap, stop_if_cancelled
+from bsha_cli.runtime.progress import Checkpoints, Progress
+from bsha_cli.stats.evidence import Evidence, Parameters
 from bsha_cli.stats.sampler.chain import SWEEPS, TRACED, Chain, Record
 from bsha_cli.stats.sampler.model import Model, Support
 from bsha_cli.stats.sampler.plan import Plan, Planner
@@ -18,8 +18,6 @@ from bsha_cli.stats.sampler.summary import summarise
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.streams import Stream, stream
 from bsha_cli.stats.study import Study
-from bsha_cli.stats.unrelated.published import PublishedEvidence
-from bsha_cli.stats.unrelated.study import UnrelatedStudy
 
 _MOVES = 4
 _ROUNDS_BETWEEN_LARGE_MOVES = 8
@@ -45,22 +43,17 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Sampler:
-    """`variances` are the voxels' own, which only the model as published needs."""
+    """Its mixture is on h², or else on the `published` parameters."""
 
     study: Study
     anatomy: Anatomy
     settings: SamplerSettings
-    variances: Array | None = None
+    published: Parameters | None = None
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
     @cached_property
-    def _published(self) -> PublishedEvidence:
-        assert isinstance(self.study, UnrelatedStudy) and self.variances is not None
-        return PublishedEvidence(self.study, self.variances, self.settings)
-
-    @cached_property
     def _evidence(self) -> Evidence:
-        return self._published.evidence if self.settings.as_published else self.study.evidence()
+        return self.published.evidence if self.published else self.study.evidence()
 
     def plan(self) -> Plan:
         planner = Planner(self.anatomy, self.settings)
@@ -108,11 +101,11 @@ class Sampler:
     def _as_h2(self, record: Record, support: Support) -> Record:
         """`record` with its tally over levels of h², and its voxels in the image's order."""
         tally = record.tally[:, support.image_order]
-        return replace(record, tally=self._published.mass_of_h2(tally) if self.settings.as_published else tally)
+        return replace(record, tally=self.published.mass_of_h2(tally) if self.published else tally)
 
     def frame(self) -> Frame:
-        if self.settings.as_published:
-            return Frame(self._published.h2, None, self.anatomy.n_regions)
+        if self.published:
+            return Frame(self.published.h2, None, self.anatomy.n_regions)
         return Frame(self._evidence.levels, np.stack(self.study.curves().interval()), self.anatomy.n_regions)
 
     def run(self) -> tuple[Plan, Posterior]:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bsha_cli.arrays import Array
-from bsha_cli.parallel import pmap
-from bsha_cli.progress import Progress
+from bsha_cli.common.arrays import Array
+from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime.progress import Progress
 from bsha_cli.stats.permutation import null_maps
 from bsha_cli.stats.spatial.graph import Graph
 from bsha_cli.stats.spatial.tfce import max_tfce, tfce
-from bsha_cli.stats.study import Study
+from bsha_cli.stats.study import Permutations
 
 LEVEL = 0.05
 
@@ -32,11 +32,11 @@ class ScreenTest:
         return self.p <= LEVEL
 
 
-def enhanced_scores(study: Study, graph: Graph) -> Array:
+def enhanced_scores(study: Permutations, graph: Graph) -> Array:
     return tfce(study.scores([None])[0], graph)
 
 
-def screen_test(study: Study, graph: Graph, permutations: int, seed: int) -> ScreenTest:
+def screen_test(study: Permutations, graph: Graph, permutations: int, seed: int) -> ScreenTest:
     """Stops as soon as so many permutations beat the data that the rest could not make it significant."""
     best = enhanced_scores(study, graph).max()
     allowed = int(LEVEL * (permutations + 1)) - 1

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.spatial.graph import Graph
 
 

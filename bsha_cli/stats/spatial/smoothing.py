@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.spatial.anatomy import Anatomy
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bsha_cli.arrays import Array
+from bsha_cli.common.arrays import Array
 from bsha_cli.stats.kernels import find_root, kernel
 from bsha_cli.stats.spatial.graph import Graph
 

@@ -1,0 +1,45 @@
+"""Array types that every layer shares."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Rows(Protocol):
+    """A matrix that is read by slices, and so need not be in memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, key: Any, /) -> Array: ...
+
+
+@dataclass(frozen=True)
+class ChosenRows:
+    """Some of the `rows` of a matrix, by their ascending `numbers`, as `Rows`."""
+
+    rows: Rows
+    numbers: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.numbers), self.rows.shape[1])
+
+    def __getitem__(self, block: slice, /) -> Array:
+        numbers = self.numbers[block]
+        runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 64) + 1)
+        return np.concatenate([self.rows[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+
+
+def columns_of(rows: Array, chosen: Array) -> Array:
+    """`rows[:, chosen]` for ascending columns, which as an index would leave a slow, column-major copy."""
+    return rows if len(chosen) == rows.shape[1] else rows.take(chosen, axis=1)
+
+
+def blocks(stop: int, size: int, start: int = 0) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `start` to `stop`."""
+    return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]

@@ -1,0 +1,144 @@
+"""What a design does for the steps: it prepares, loads, sizes and describes itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import fields
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+
+from bsha_cli.common.arrays import Array
+from bsha_cli.common.errors import UsageError
+from bsha_cli.declarations.citations import Citation
+from bsha_cli.declarations.options import flag
+from bsha_cli.formats.store import Stored, Tree
+from bsha_cli.jobs.job import Job
+
+if TYPE_CHECKING:  # some of these import numba, which `project` does without
+    from bsha_cli.cohort.matching import Cohort
+    from bsha_cli.designs.projected import Projected
+    from bsha_cli.stats.cleaning.voxels import Cleaned
+    from bsha_cli.stats.evidence import Parameters
+    from bsha_cli.stats.residuals import Residuals
+    from bsha_cli.stats.study import ImageSummaries, Study
+
+# Each design's name, the kind of file that gives its relations, and its package.
+_DESIGNS = (("unrelated", "grm", "unrelated"), ("twins", "families", "families"))
+RELATIONS = [relations for _, relations, _ in _DESIGNS]
+
+
+def design_of(name_or_relations: str, module: str = "design:DESIGN") -> Any:
+    """A design's class, or something else of its package."""
+    package = next(package for *keys, package in _DESIGNS if name_or_relations in keys)
+    return resolve_name(f"bsha_cli.designs.{package}.{module}")
+
+
+class Sizes(NamedTuple):
+    people: int = 0
+    voxels: int = 0
+    covariates: int = 0  # columns of the design matrix
+    absent: int = 0  # the most people who lack one trait of a table
+
+
+class Preparation(Protocol):
+    """What `project` needs of a design once its people are settled.
+
+    Outputs with the same `spectrum_key` can share its dear part. `signature` changes if `residualise` would.
+    """
+
+    @property
+    def cohort(self) -> Cohort: ...
+
+    @property
+    def spectrum_key(self) -> str: ...
+
+    @property
+    def signature(self) -> str: ...
+
+    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals: ...
+
+    def tree(self) -> Tree:
+        """Its own entries of the projected file."""
+
+
+class Design(ABC):
+    """With no arguments, a design knows nothing yet of its people.
+
+    `HAS` is what options and estimators may need of it, and `SOURCE` what its REML cites. `ENTRIES` are those
+    that it adds to a projected file. `BYTES_PER_VOXEL` has the memory of each of `outline.Holds`.
+    """
+
+    NAME: ClassVar[str]
+    HAS: ClassVar[str]
+    SOURCE: ClassVar[Citation]
+    ENTRIES: ClassVar[tuple[str, ...]]
+    BYTES_PER_VOXEL: ClassVar[dict[str, int]]
+    SUMMARIES: ClassVar[tuple[str, ...]] = ()  # the names of its `image_summaries`
+
+    @classmethod
+    def read(cls, file: Stored) -> Self:
+        """From its relations, or from a projected file."""
+        return cls()
+
+    def among(self, rows: Array) -> Self:
+        return self
+
+    def check(self, job: Job[Any]) -> None:
+        """Refuse the options that are meant for another design. Asking for none of something is harmless."""
+        foreign = [each.name for each in fields(job.settings) if each.metadata["needs"] not in ("", self.HAS)]
+        if given := [flag(name) for name in job.settings.given if name in foreign and getattr(job.settings, name)]:
+            raise UsageError(f"{' and '.join(given)} would have no effect, as this study has {self.HAS}.")
+
+    def require_identifiable(self, shared_environment: bool = True, shuffled: bool = False) -> None:  # noqa: B027
+        """Refuse an analysis that these people cannot support."""
+
+    @abstractmethod
+    def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> Preparation: ...
+
+    def turn(self, part: Stored, first: Tree) -> Array | None:
+        """The rotation that takes a `part` of `project` to the basis of the `first` part's entries, if they differ."""
+        return None
+
+    def watch(self, values: Array) -> None:  # noqa: B027
+        """See some voxels' projected values, on their way to the file."""
+
+    @abstractmethod
+    def conclude(self, job: Job[Any], entries: Tree) -> float:
+        """Record what the whole image shows; returns the standard error of one voxel's h²."""
+
+    @abstractmethod
+    def load(self, data: Projected, shuffled: bool = False) -> Study:
+        """The study under the settings of `data.job`. Say `shuffled` if it is to be permuted."""
+
+    def doubt_of_moments(self, data: Projected) -> str:
+        """What in this study, if anything, makes moment estimates unreliable."""
+        return ""
+
+    def as_published(self, data: Projected, study: Any) -> Parameters:
+        raise NotImplementedError
+
+    def image_summaries(self, data: Projected, study: Any) -> ImageSummaries | None:
+        return None
+
+    @abstractmethod
+    def projection_bytes(self, sizes: Sizes) -> tuple[float, float]:
+        """The memory and the disk that it adds to `project`."""
+
+    @abstractmethod
+    def analysis_bytes(self, sizes: Sizes, holds: str) -> float: ...
+
+    @abstractmethod
+    def describe(self, facts: Tree) -> Description:
+        """From the settings and the summary of `project`."""
+
+
+class Description(NamedTuple):
+    """For the report: who the people are, their part of the methods, and how they are related.
+
+    `histogram` has the edges and counts of a measure of relatedness, a line in it, and the labels of both.
+    """
+
+    people: str
+    methods: str
+    relatedness: str
+    histogram: tuple[Tree, float, str, str, str] | None = None

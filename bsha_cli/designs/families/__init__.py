@@ -1,0 +1,1 @@
+"""Twins and their families."""

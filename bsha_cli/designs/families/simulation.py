@@ -1,0 +1,68 @@
+"""Twins and their families."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.settings import SimulateSettings
+from bsha_cli.designs.families.stats.pedigree import Pedigree
+from bsha_cli.designs.families.stats.study import TwinStudy
+from bsha_cli.formats.tables import write_tsv
+from bsha_cli.simulate.noise import Texture
+from bsha_cli.simulate.truth import Truth
+from bsha_cli.stats.residuals import orthonormal_design, residualise
+
+
+class Simulation:
+    """What `bsha simulate` needs of this design."""
+
+    CONFIG, bytes = '[families]\ntable = "families.tsv"', 0.0
+
+    def __init__(self, settings: SimulateSettings) -> None:
+        settings.refuse_unused("people", "snps", "linkage", "missing", because="the design is twins")
+        self.pedigree = twin_pedigree(settings.mz_pairs, settings.dz_pairs, settings.siblings, settings.singletons)
+        self.settings, self.households = settings, self.pedigree.family
+
+    def write(self, folder: Path, ids: list[str], truth: Truth, texture: Texture, rng: np.random.Generator) -> Array:
+        """Write the table of families; returns (N, V) traits of variance 1."""
+        zygosity = ["MZ"] * 2 * self.settings.mz_pairs + ["DZ"] * 2 * self.settings.dz_pairs + ["NotTwin"] * len(ids)
+        rows = zip(ids, (f"fam-{family + 1}" for family in self.households), zygosity, strict=False)
+        write_tsv(folder / "families.tsv", ("id", "family", "zygosity"), rows)
+        return family_values(self.pedigree, texture, (truth.h2, self.settings.c2, 0.0), rng)
+
+
+def twin_pedigree(mz_pairs: int, dz_pairs: int, siblings: int = 0, singletons: int = 0) -> Pedigree:
+    """Pairs of twins, with `siblings` dealt evenly among them, and then the singletons."""
+    pairs = mz_pairs + dz_pairs
+    twins = np.repeat(np.arange(pairs), 2)
+    family = np.concatenate([twins, np.arange(siblings) * pairs // max(siblings, 1), pairs + np.arange(singletons)])
+    own = pairs + np.arange(len(family))
+    birth = np.concatenate([twins, own[2 * pairs :]])
+    unknown = np.zeros(len(family), int)
+    return Pedigree(family, birth, np.where(birth < mz_pairs, birth, own), unknown, unknown, unknown)
+
+
+def family_values(
+    pedigree: Pedigree, texture: Texture, shares: tuple[Array | float, ...], rng: np.random.Generator
+) -> Array:
+    """(N, voxels) traits of variance 1, with the `shares` of A, C and T. Siblings are full siblings."""
+    a, c, t = shares
+    sources = (
+        (pedigree.family, a / 2 + c),
+        (pedigree.birth, t),
+        (pedigree.mz_group, a / 2),
+        (np.arange(len(pedigree)), np.maximum(1 - a - c - t, 0)),
+    )
+    values = np.zeros((len(pedigree), int(texture.mask.sum())), np.float32)
+    for labels, variance in sources:
+        if np.any(variance):
+            distinct, which = np.unique(labels, return_inverse=True)
+            values += texture.draw(len(distinct), variance, rng)[which]
+    return values
+
+
+def twin_study(values: Array, pedigree: Pedigree, covariates: Array | None = None) -> TwinStudy:
+    """A study as `project` would leave it."""
+    design, _ = orthonormal_design(np.empty((len(values), 0)) if covariates is None else covariates)
+    return TwinStudy(residualise(values.T.copy(), design).values, pedigree, design)

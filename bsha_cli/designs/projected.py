@@ -1,0 +1,116 @@
+"""What the analyses share: a projected file as a study, and writing their results."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bsha_cli.common.arrays import Array, ChosenRows, Rows
+from bsha_cli.common.errors import number_of
+from bsha_cli.designs.design import Design, Sizes, design_of
+from bsha_cli.designs.outline import Outline
+from bsha_cli.formats import store
+from bsha_cli.formats.grids import VolumeGrid
+from bsha_cli.formats.records import ProjectedFile
+from bsha_cli.formats.space import Space
+from bsha_cli.formats.styles import Style
+from bsha_cli.jobs.job import Job
+from bsha_cli.runtime.parallel import thread_count, use_threads
+from bsha_cli.runtime.progress import log
+from bsha_cli.stats.gaps import Gaps
+from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.study import Study
+
+_INHERITED = ("design", "n_samples", "standard_error", "detectable_h2", "detectable_h2_corrected")
+_FLOPS_PER_THREAD = 6e10
+_SHARE_FOR_VALUES = 0.7  # of the spare memory; the rest is for threads
+
+
+def anatomy_of(space: Space) -> Anatomy:
+    dimensions = 3 if isinstance(space.grid, VolumeGrid) else 2
+    return Anatomy(
+        space.region, space.edges, space.coordinates, len(space.region_names), space.region_edges, dimensions
+    )
+
+
+@dataclass(frozen=True)
+class Projected:
+    """A projected file's `record` and `values`, or those of the voxels that `within` chose."""
+
+    job: Job[Any]
+    file: store.Stored
+    design: Design
+    record: ProjectedFile
+    values: Rows
+    gaps: Gaps
+
+    @classmethod
+    def open(cls, job: Job[Any]) -> Self:
+        """The job's input, once the step's checks have passed."""
+        file = job.open(job.paths["projected"][0], "projected")
+        job.summary.update({name: file.step.summary[name] for name in _INHERITED})
+        record, design = ProjectedFile.read(file), design_of(job.summary["design"]).read(file)
+        people, covariates = record.design.shape
+        gaps = Gaps(people, record.count[record.usable], record.gaps)
+        absent = 0 if record.space.is_image else people - int(gaps.count.min())
+        Outline(design, space=record.space, sizes=Sizes(people, len(record.space), covariates, absent)).check(job)
+        job.stack.enter_context(use_threads(job.room.threads_within(1 - _SHARE_FOR_VALUES)))
+        return cls(job, file, design, record, record.values, gaps)
+
+    @property
+    def space(self) -> Space:
+        return self.record.space
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return anatomy_of(self.space)
+
+    def within(self, kept: Array) -> Self:
+        by_voxel = {name: getattr(self.record, name)[kept] for name in ("variances", "diagonal", "ancestry", "piled")}
+        record = replace(self.record, space=self.space.subset(kept), **by_voxel)
+        return replace(self, record=record, values=ChosenRows(self.values, np.flatnonzero(kept)), gaps=self.gaps[kept])
+
+    def study(self, shuffles: int = 0, in_memory: bool = True) -> Study:
+        """The study, which is to be permuted so many times. Its values are read `in_memory` only if they fit."""
+        fits = in_memory and 4 * np.prod(self.values.shape, dtype=float) < _SHARE_FOR_VALUES * self.job.room.spare
+        study = self.design.load(replace(self, values=self.values[:]) if fits else self, shuffles > 0)
+        if flops := shuffles and shuffles * study.scheme.flops * len(self.space):
+            minutes = flops / _FLOPS_PER_THREAD / thread_count() / 60
+            shuffling = f"Shuffling {study.scheme.name} {shuffles:,} times"
+            log.info(f"{shuffling}, as this sample needs, takes about {minutes:.1f} minutes.")
+        return study
+
+    def finish(self, piece: store.Tree) -> None:
+        """Keep this `piece` of the work as a --part, or else give it to the step's `finish` as the only one."""
+        if not self.job.runtime.part:
+            return self.job.command.step.finish(self.job, self.space, [piece])
+        with self.job.write() as file:
+            store.write_tree(file, {"space": self.space.tree(), "piece": piece})
+
+
+def write_result(
+    job: Job[Any],
+    space: Space,
+    maps: dict[str, Array],
+    selected: Array,
+    styles: dict[str, Style] | None = None,
+    **extra: object,
+) -> None:
+    """`job.summary` must hold the `method`, the rule of `selection` and the `finding` in words.
+
+    `styles` are for the maps that `styles.STANDARD` lacks, and the first is the result's main map.
+    """
+    job.summary.update(n_voxels=len(space), n_selected=int(selected.sum()))
+    log.info(job.summary["finding"])
+    # Tables are few numbers, and keep their precision.
+    dtype = np.float32 if len(space.edges) else np.float64
+    maps = {name: np.asarray(values, dtype) for name, values in maps.items()}
+    with job.write() as file:
+        entries = {"space": space.tree(), "maps": maps, "selected": selected, "styles": styles or {}}
+        store.write_tree(file, entries | extra)
+
+
+def counted(selected: Array, space: Space) -> str:
+    """Such as "12 of 3,000 voxels"."""
+    return f"{selected.sum():,} of {number_of(len(space), space.unit)}"

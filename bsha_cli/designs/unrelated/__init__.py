@@ -1,0 +1,1 @@
+"""People whose relatedness is a GRM."""

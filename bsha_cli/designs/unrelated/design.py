@@ -1,0 +1,93 @@
+"""The design of people whose relatedness is a GRM, which `project` diagonalises."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bsha_cli.common.arrays import Array
+from bsha_cli.declarations.citations import YANG
+from bsha_cli.declarations.estimators import GRM
+from bsha_cli.designs.design import Description, Design, Sizes
+from bsha_cli.designs.unrelated.stats.projection import standard_error
+from bsha_cli.formats.records import Record
+from bsha_cli.formats.store import Stored, Tree
+from bsha_cli.jobs.job import Job
+from bsha_cli.jobs.room import SMALL
+
+if TYPE_CHECKING:
+    from bsha_cli.designs.projected import Projected
+
+
+@dataclass(frozen=True)
+class SpectrumRecord(Record):
+    eigenvalues: Array
+    shuffle_people: bool
+    n_related_pairs_kept: int
+    n_pcs_left: int
+
+
+class Unrelated(Design):
+    """Its statistics are imported where they are needed, as `project` does without numba."""
+
+    NAME, HAS, SOURCE, ENTRIES = "unrelated", GRM, YANG, ("eigenvalues", "spectrum")
+    BYTES_PER_VOXEL = {"maps": 400, "shuffles": 900, "evidence": 2600, "folds": 3400, "evidence of folds": 5400}
+
+    def prepare(self, job: Job[Any], relations: Stored, cohort: Any) -> Any:
+        from bsha_cli.designs.unrelated.rotation import rotate
+
+        return rotate(job, relations, cohort)
+
+    def turn(self, part: Stored, first: Tree) -> Array | None:
+        """Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise."""
+        theirs, ours = part["spectrum/basis"], first["spectrum"]["basis"]
+        return None if np.array_equal(theirs, ours) else theirs.T @ ours
+
+    def conclude(self, job: Job[Any], entries: Tree) -> float:
+        return standard_error(entries["eigenvalues"])
+
+    def load(self, data: "Projected", shuffled: bool = False) -> Any:
+        from bsha_cli.designs.unrelated.stats.gapped import GappedStudy, UnrelatedStudy
+        from bsha_cli.designs.unrelated.stats.shuffles import EigenvalueShuffle, PeopleShuffle
+
+        spectrum, gapped = SpectrumRecord.read(data.file), data.gaps.gapped.any()
+        by_people, exact = shuffled and spectrum.shuffle_people, gapped and not data.space.is_image
+        basis: Any = data.file["spectrum/basis"] if by_people or exact else None
+        scheme = PeopleShuffle(basis, data.record.ancestry) if by_people else EigenvalueShuffle()
+        fields = (data.values, spectrum.eigenvalues, data.record.diagonal, scheme)
+        if gapped:
+            return GappedStudy(*fields, gaps=data.gaps, eigenvectors=basis if exact else None)
+        return UnrelatedStudy(*fields)
+
+    def doubt_of_moments(self, data: "Projected") -> str:
+        if (spectrum := SpectrumRecord.read(data.file)).n_related_pairs_kept:
+            return "close relatives"
+        return "population structure that --pcs left in" if spectrum.n_pcs_left else ""
+
+    def as_published(self, data: "Projected", study: Any) -> Any:
+        from bsha_cli.designs.unrelated.stats.published import PublishedParameters
+
+        return PublishedParameters(study, data.record.variances, data.job.settings)
+
+    def projection_bytes(self, sizes: Sizes) -> tuple[float, float]:
+        """The eigendecomposition holds three matrices of float64. With a GPU, copies on their way take as much."""
+        return 25.0 * sizes.people**2, 4.0 * sizes.people**2
+
+    def analysis_bytes(self, sizes: Sizes, holds: str) -> float:
+        # Past 6,000 people the grid of h² grows finer, to five times as many points.
+        fineness = 1 if holds in ("maps", "shuffles") else min(max(sizes.people / 6000, 1), 5)
+        exact_gaps = 4.0 * sizes.people**2 + 60 * sizes.absent * (sizes.people + sizes.absent) if sizes.absent else 0
+        return self.BYTES_PER_VOXEL[holds] * fineness * sizes.voxels + max(exact_gaps - SMALL, 0)
+
+    def describe(self, facts: Tree) -> Description:
+        apart = f"No two had a GRM entry above {facts['related_above']:g} once ancestry was allowed for."
+        return Description(
+            "genotyped people",
+            "Relatives were kept." if facts["keep_related"] else apart,
+            "The GRM among the people analysed. {n_related_pairs:,} pairs of close relatives were found, and "
+            "{n_related_pairs_kept:,} kept.".format(**facts),
+            (facts["relatedness"], facts["related_above"], "close relatives", "GRM entry", "Pairs"),
+        )
+
+
+DESIGN = Unrelated

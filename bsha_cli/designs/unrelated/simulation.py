@@ -1,0 +1,99 @@
+"""Unrelated people: genotypes, and traits with a given heritability."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.declarations.settings import SimulateSettings
+from bsha_cli.designs.unrelated.stats.projection import standard_error
+from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
+from bsha_cli.formats.plink import write_bed
+from bsha_cli.runtime.parallel import wide_blas
+from bsha_cli.simulate.noise import Texture, fields
+from bsha_cli.simulate.truth import Truth
+from bsha_cli.stats.genetics.grm import GrmBand
+
+
+class Simulation:
+    """What `bsha simulate` needs of this design."""
+
+    CONFIG = '[genotypes]\nbfile = "genotypes"'
+
+    def __init__(self, settings: SimulateSettings) -> None:
+        settings.refuse_unused("mz_pairs", "dz_pairs", "siblings", "singletons", "c2", because="people are unrelated")
+        self.settings, self.households, self.bytes = settings, np.arange(settings.people), 40.0 * settings.people**2
+
+    def write(self, folder: Path, ids: list[str], truth: Truth, texture: Texture, rng: np.random.Generator) -> Array:
+        """Write genotypes; returns (N, V) traits of variance 1 with the heritability of `truth` under their GRM."""
+        settings, seed = self.settings, rng.integers(2**63)
+
+        def calls() -> Iterator[Array]:  # drawn twice, as that is cheaper than holding them
+            again = np.random.default_rng(seed)
+            return genotype_blocks(len(ids), settings.snps, settings.missing, again, settings.linkage)
+
+        write_bed(folder / "genotypes", ids, calls())
+        with wide_blas(len(ids)):
+            eigenvalues, basis = np.linalg.eigh(grm_of(calls(), len(ids)))
+            if settings.lifelike:
+                return people_values(eigenvalues, basis, texture, truth.h2, rng)
+            return basis.astype(np.float32) @ rotated_values(truth, eigenvalues, settings.fwhm, rng)
+
+
+def genotype_blocks(
+    people: int, snps: int, missing: float, rng: np.random.Generator, linkage: int = 1
+) -> Iterator[Array]:
+    """(SNPs, people) allele counts in Hardy-Weinberg equilibrium, in runs of `linkage` copies; -9 is missing."""
+    for block in blocks(snps, max(1, 4_000_000 // people // linkage) * linkage):
+        size = block.stop - block.start
+        frequency = rng.uniform(0.1, 0.5, (-(-size // linkage), 1)).astype(np.float32)
+        uniform = rng.random((len(frequency), people), np.float32)
+        calls = (uniform < frequency**2).astype(np.int8) + (uniform < frequency * (2 - frequency))
+        calls = np.repeat(calls, linkage, axis=0)[:size]
+        if missing:
+            calls[rng.random(calls.shape, np.float32) < missing] = -9
+        yield calls
+
+
+def grm_of(calls: Iterable[Array], people: int) -> Array:
+    """The GRM of blocks of calls."""
+    band = GrmBand.empty(range(people))
+    for block in calls:
+        called = block >= 0
+        band.add((block, np.sum(block * called, axis=1) / np.maximum(2 * called.sum(axis=1), 1)))
+    lower = np.zeros((people, people))
+    lower[np.tril_indices(people)] = band.triangle()[0]
+    return lower + np.tril(lower, -1).T
+
+
+def spectrum(size: int, se: float) -> Array:
+    """Eigenvalues like those of a GRM of independent SNPs (a semicircle law), with standard error `se`."""
+    angle = np.linspace(0, np.pi, 2001)
+    shape = np.interp((np.arange(size) + 0.5) / size, (angle - np.sin(2 * angle) / 2) / np.pi, -np.cos(angle))
+    eigenvalues = 1 + shape * standard_error(shape) / se
+    if eigenvalues[0] < 0:
+        raise ValueError(f"{size} people cannot give a standard error as small as {se}")
+    return eigenvalues
+
+
+def people_values(eigenvalues: Array, basis: Array, texture: Texture, h2: Array, rng: np.random.Generator) -> Array:
+    """(N, V) traits of unit variance, from the GRM's eigendecomposition."""
+    root = (basis * np.sqrt(np.maximum(eigenvalues, 0))).astype(np.float32)
+    return root @ texture.draw(len(basis), h2, rng) + texture.draw(len(basis), 1 - h2, rng)
+
+
+def rotated_values(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> Array:
+    """(m, V) traits of unit variance in the GRM's eigenbasis."""
+    values = fields(len(eigenvalues), truth.labels > 0, fwhm, rng)
+    h2 = truth.h2.astype(np.float32)
+    for row, eigenvalue in zip(values, np.maximum(eigenvalues, 0).tolist(), strict=True):
+        row *= np.sqrt(1 + h2 * (eigenvalue - 1))
+    return values
+
+
+def rotated_study(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> UnrelatedStudy:
+    """A study as `project` would leave it, without the cost of genotypes and images."""
+    values = rotated_values(truth, eigenvalues, fwhm, rng)
+    values /= np.sqrt(np.einsum("iv,iv->v", values, values) / len(values))
+    return UnrelatedStudy(np.ascontiguousarray(values.T), eigenvalues)

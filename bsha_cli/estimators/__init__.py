@@ -1,0 +1,1 @@
+"""The methods of `bsha estimate` that serve every design. `declarations.estimators` lists them all."""

@@ -1,0 +1,1 @@
+"""What every step does around its own work."""
