@@ -8,9 +8,10 @@ import numpy as np
 from benchmarks.common import in_processes, print_table
 from bsha_cli.declarations.estimators import ESTIMATORS
 from bsha_cli.declarations.settings import EstimateSettings
-from bsha_cli.designs.families.simulation import family_values, twin_pedigree, twin_study
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_of_lrt
+from tests.arrays import twin_study
 
 METHODS = ("nnls", "reml", "bayes-reml", "falconer")
 SIXTHS = [(a, c) for a in range(5) for c in range(5 - a)]

@@ -16,6 +16,7 @@ from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_of_lrt
 from bsha_cli.stats.sampler.run import Sampler
+from tests import arrays
 
 PEOPLE, SNPS = 1000, 20_000
 CELLS = list(product(range(1, 7), ("low", "high")))
@@ -59,7 +60,7 @@ def one_data_set(cell, number):
     """For each method: RMSE, sensitivity, specificity, coverage, and sensitivity at the paper's specificity."""
     rng = np.random.default_rng([2020, cell, number])
     truth = true_map(cube(), SimulateSettings(scenario=CELLS[cell][0], variance=CELLS[cell][1]), rng)
-    study = unrelated.rotated_study(truth, eigenvalues(), 0, rng)
+    study = arrays.rotated_study(truth, eigenvalues(), 0, rng)
     reml = study.reml()
     maps = {
         "GCTA": reml | {"logp": logp_of_lrt(reml["lrt"])},

@@ -6,11 +6,11 @@ from scipy import stats
 from bsha_cli.declarations.estimators import ESTIMATORS
 from bsha_cli.declarations.settings import EstimateSettings, SamplerSettings, SimulateSettings
 from bsha_cli.designs.families import simulation as twins
-from bsha_cli.designs.unrelated import simulation as unrelated
 from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.sampler.run import Sampler
+from tests import arrays
 
 SHORT = SamplerSettings(iterations=1000, burn_in=400)
 
@@ -18,14 +18,14 @@ SHORT = SamplerSettings(iterations=1000, burn_in=400)
 def unrelated_study(seed, se=0.2, size=300, side=20, per_side=2, **truth):
     rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
     true = true_map(cube(side, per_side), settings, rng)
-    return unrelated.rotated_study(true, unrelated.spectrum(size, se), settings.fwhm, rng), true
+    return arrays.rotated_study(true, arrays.spectrum(size, se), settings.fwhm, rng), true
 
 
 def twin_study(seed, pairs=(150, 90), side=20, per_side=2, **truth):
     rng, settings = np.random.default_rng(seed), SimulateSettings(**truth)
     true, pedigree = true_map(cube(side, per_side), settings, rng), twins.twin_pedigree(*pairs)
     values = twins.family_values(pedigree, Texture(true.labels > 0, settings.fwhm), (true.h2, settings.c2, 0.0), rng)
-    return twins.twin_study(values, pedigree), true
+    return arrays.twin_study(values, pedigree), true
 
 
 def fitted(study, method, **settings):

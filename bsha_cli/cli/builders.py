@@ -9,10 +9,10 @@ import click
 from click.core import ParameterSource
 
 from bsha_cli.cli.faults import reporting
+from bsha_cli.common.guards import refuse_input
 from bsha_cli.declarations.commands import COMMANDS, SUMMARIES, Command, Input
 from bsha_cli.declarations.options import flag, is_switch, metavar
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.jobs.guards import refuse_input
 from bsha_cli.pipeline.config import Section
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.runtime.progress import log

@@ -11,14 +11,14 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, some
 from bsha_cli.declarations.settings import ProjectSettings
+from bsha_cli.formats import People
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.covariates import Covariate, columns_asked_for, read_covariates
 from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.layouts import has_column
-from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import Table, read_tables
 from bsha_cli.jobs.journal import Journal
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 from bsha_cli.stats.residuals import FEWEST_SPARE, orthonormal_design
 
 

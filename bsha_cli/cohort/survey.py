@@ -10,10 +10,9 @@ from bsha_cli.cohort.wording import about_scans, about_values
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, number_of, some
 from bsha_cli.declarations.settings import ProjectSettings
-from bsha_cli.formats import store
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log
+from bsha_cli.formats import Space, store
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log
 from bsha_cli.stats.cleaning.groups import Grouping
 from bsha_cli.stats.cleaning.scans import REASONS, ScanCheck
 from bsha_cli.stats.cleaning.voxels import Cleaner

@@ -1,8 +1,7 @@
 """What the cleaning did, in words that name nobody. `facts` are the settings and the summary of `project`."""
 
 from bsha_cli.common.errors import number_of
-from bsha_cli.formats.space import Space
-from bsha_cli.formats.store import Tree
+from bsha_cli.formats import Space, Tree
 from bsha_cli.stats.cleaning.scans import REASONS
 
 

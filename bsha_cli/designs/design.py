@@ -5,14 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import fields
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import UsageError
-from bsha_cli.declarations.citations import Citation
 from bsha_cli.declarations.options import flag
-from bsha_cli.formats.store import Stored, Tree
-from bsha_cli.jobs.job import Job
+from bsha_cli.formats import Stored, Tree
+from bsha_cli.jobs import Job
 
 if TYPE_CHECKING:  # some of these import numba, which `project` does without
     from bsha_cli.cohort.matching import Cohort
@@ -40,27 +39,6 @@ class Sizes(NamedTuple):
     absent: int = 0  # the most people who lack one trait of a table
 
 
-class Preparation(Protocol):
-    """What `project` needs of a design once its people are settled.
-
-    Outputs with the same `spectrum_key` can share its dear part. `signature` changes if `residualise` would.
-    """
-
-    @property
-    def cohort(self) -> Cohort: ...
-
-    @property
-    def spectrum_key(self) -> str: ...
-
-    @property
-    def signature(self) -> str: ...
-
-    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals: ...
-
-    def tree(self) -> Tree:
-        """Its own entries of the projected file."""
-
-
 class Design(ABC):
     """With no arguments, a design knows nothing yet of its people.
 
@@ -70,10 +48,12 @@ class Design(ABC):
 
     NAME: ClassVar[str]
     HAS: ClassVar[str]
-    SOURCE: ClassVar[Citation]
+    SOURCE: ClassVar[str]
     ENTRIES: ClassVar[tuple[str, ...]]
     BYTES_PER_VOXEL: ClassVar[dict[str, int]]
     SUMMARIES: ClassVar[tuple[str, ...]] = ()  # the names of its `image_summaries`
+    # Once prepared: what outputs that can share its dear work have in common, and what tells their bases apart.
+    spectrum_key = signature = ""
 
     @classmethod
     def read(cls, file: Stored) -> Self:
@@ -93,7 +73,11 @@ class Design(ABC):
         """Refuse an analysis that these people cannot support."""
 
     @abstractmethod
-    def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> Preparation: ...
+    def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> tuple[Cohort, Tree]:
+        """Settle the people and get ready to `residualise`; returns them, and its `ENTRIES`."""
+
+    @abstractmethod
+    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals: ...
 
     def turn(self, part: Stored, first: Tree) -> Array | None:
         """The rotation that takes a `part` of `project` to the basis of the `first` part's entries, if they differ."""

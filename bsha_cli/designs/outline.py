@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from bsha_cli.designs.design import Design, Sizes
-from bsha_cli.formats.people import People
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
+from bsha_cli.formats import People, Space
+from bsha_cli.jobs import Job
 
 if TYPE_CHECKING:
     from bsha_cli.cohort.matching import Cohort

@@ -10,14 +10,12 @@ from bsha_cli.common.arrays import Array, ChosenRows, Rows
 from bsha_cli.common.errors import number_of
 from bsha_cli.designs.design import Design, Sizes, design_of
 from bsha_cli.designs.outline import Outline
-from bsha_cli.formats import store
+from bsha_cli.formats import Space, store
 from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.records import ProjectedFile
-from bsha_cli.formats.space import Space
 from bsha_cli.formats.styles import Style
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.parallel import thread_count, use_threads
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log, thread_count, use_threads
 from bsha_cli.stats.gaps import Gaps
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.study import Study
@@ -75,7 +73,7 @@ class Projected:
         """The study, which is to be permuted so many times. Its values are read `in_memory` only if they fit."""
         fits = in_memory and 4 * np.prod(self.values.shape, dtype=float) < _SHARE_FOR_VALUES * self.job.room.spare
         study = self.design.load(replace(self, values=self.values[:]) if fits else self, shuffles > 0)
-        if flops := shuffles and shuffles * study.scheme.flops * len(self.space):
+        if flops := shuffles and shuffles * study.scheme.flops * self.gaps.people**2 * len(self.space):
             minutes = flops / _FLOPS_PER_THREAD / thread_count() / 60
             shuffling = f"Shuffling {study.scheme.name} {shuffles:,} times"
             log.info(f"{shuffling}, as this sample needs, takes about {minutes:.1f} minutes.")

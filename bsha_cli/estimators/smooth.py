@@ -2,8 +2,8 @@
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import EstimateSettings
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log
 from bsha_cli.stats.smooth import Pooling
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.study import Study

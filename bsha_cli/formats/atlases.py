@@ -15,7 +15,7 @@ from bsha_cli.common.errors import Advice, InputError, UsageError, some
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid, transform
 from bsha_cli.formats.images import Image, in_order, joined, left_first, open_hemispheres, open_image, readable, side_of
 from bsha_cli.formats.label_tables import is_background, read_names
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 
 AAL90 = "aal90"
 _FIRST_CEREBELLAR_CODE = 9000

@@ -6,7 +6,7 @@ from pathlib import Path
 from bsha_cli.common.errors import InputError
 from bsha_cli.formats import store
 from bsha_cli.formats.files import remove
-from bsha_cli.runtime.progress import Checkpoints, log
+from bsha_cli.runtime import Checkpoints, log
 
 
 class FolderCheckpoints(Checkpoints):

@@ -13,7 +13,7 @@ from bsha_cli.declarations.settings import ProjectSettings
 from bsha_cli.formats.formula import Formula
 from bsha_cli.formats.layouts import is_number
 from bsha_cli.formats.tables import Table, without_codes
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 
 # What a column's name says of its whole numbers. Each is matched against the words of the name.
 _LABEL = re.compile(

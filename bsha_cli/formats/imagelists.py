@@ -11,7 +11,7 @@ from bsha_cli.formats.files import match_pattern, require_field
 from bsha_cli.formats.layouts import MISSING
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import read_tables
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 
 _IMAGE_ENDINGS = (".nii", ".nii.gz", ".img", ".hdr", ".img.gz", ".hdr.gz", ".mgh", ".mgz", ".gii", ".gii.gz")
 _FREESURFER_FILE = re.compile(r"(^|[/._])[lr]h[._][^/]+$")

@@ -12,8 +12,8 @@ from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.images import readable
 from bsha_cli.formats.layouts import is_number, simplified
+from bsha_cli.runtime import log
 from bsha_cli.runtime.limits import require_at_most
-from bsha_cli.runtime.progress import log
 
 _BACKGROUND = re.compile(
     r"background|unknown|unclassified|unlabell?ed|unassigned|clearlabel|none|outside|bg|air|.*medialwall|"

@@ -14,7 +14,7 @@ from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.layouts import Layout
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import ids_of
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 
 _FAM_WIDTH = 6
 

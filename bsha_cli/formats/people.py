@@ -10,8 +10,8 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import Advice, InputError, some
+from bsha_cli.runtime import log
 from bsha_cli.runtime.limits import MAX_PEOPLE, require_at_most
-from bsha_cli.runtime.progress import log
 
 _BIDS = "sub-"
 

@@ -19,8 +19,8 @@ from bsha_cli.formats.cells import Cells, Row, read_cells
 from bsha_cli.formats.codes import is_plinks_missing, missing_codes
 from bsha_cli.formats.layouts import MISSING, Layout, has_column, is_number, simplified
 from bsha_cli.formats.people import People
+from bsha_cli.runtime import log
 from bsha_cli.runtime.limits import MAX_PEOPLE, require_at_most
-from bsha_cli.runtime.progress import log
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _LOOKS_NUMERIC = re.compile(r"[-+(<>~'$€£]?\s?\d[\d.,'\s]*[%)€-]?")

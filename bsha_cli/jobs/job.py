@@ -14,17 +14,14 @@ from bsha_cli.common.errors import BshaError, UsageError
 from bsha_cli.declarations.commands import COMMANDS
 from bsha_cli.declarations.options import Settings, flag
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats import store
+from bsha_cli.formats import PathLike, store
 from bsha_cli.formats.checkpoints import FolderCheckpoints
-from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.locks import only_writer
 from bsha_cli.jobs import provenance
 from bsha_cli.jobs.journal import Journal
 from bsha_cli.jobs.outputs import Output
 from bsha_cli.jobs.room import Room
-from bsha_cli.runtime import devices
-from bsha_cli.runtime.parallel import use_threads
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import devices, log, use_threads
 
 S = TypeVar("S", bound=Settings, covariant=True)
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from bsha_cli import __version__
 from bsha_cli.common.errors import number_of
-from bsha_cli.formats.store import Step, Tree
-from bsha_cli.runtime.progress import log
+from bsha_cli.formats import Step, Tree
+from bsha_cli.runtime import log
 
 _LIBRARIES = ("numpy", "scipy", "numba", "h5py", "nibabel", "nilearn", "pgenlib", "cupy")
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from bsha_cli.common import guards
 from bsha_cli.declarations.settings import Runtime
 from bsha_cli.formats import store
 from bsha_cli.formats.folders import folder_output
 from bsha_cli.formats.seals import edited, seal_is_broken
-from bsha_cli.jobs import guards
 from bsha_cli.jobs.provenance import record_of
 
 

@@ -20,7 +20,7 @@ from bsha_cli.formats.folders import own_files, read_summary
 from bsha_cli.formats.grm import GCTA_SUFFIXES, OutsideGrm
 from bsha_cli.formats.plink import find_filesets
 from bsha_cli.formats.seals import checksum, seal_is_broken
-from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime import pmap
 
 Paths = PathLike | Sequence[PathLike] | None
 Input = dict[str, Any]

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.runtime import limits
-from bsha_cli.runtime.parallel import thread_count
+from bsha_cli.runtime import limits, thread_count
 
 INTERPRETER = 250e6
 SMALL = 50e6  # what that has room for

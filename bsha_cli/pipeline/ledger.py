@@ -14,7 +14,7 @@ from bsha_cli.formats.folders import own_files, read_summary
 from bsha_cli.formats.seals import checksum
 from bsha_cli.jobs.provenance import record_of
 from bsha_cli.pipeline.tasks import Task
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log
 
 _NAME = ".bsha-outputs.json"
 _MAKE = "make study"

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 
 from bsha_cli.common.errors import BshaError, some
 from bsha_cli.declarations.options import Settings
-from bsha_cli.designs.outline import Outline
-from bsha_cli.jobs.job import Job
+from bsha_cli.designs import Outline
+from bsha_cli.jobs import Job
 from bsha_cli.jobs.journal import Journal
 from bsha_cli.jobs.room import Room
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.slurm import read_resources
 from bsha_cli.pipeline.tasks import Task
+from bsha_cli.runtime import log
 from bsha_cli.runtime.limits import GB, require_room
-from bsha_cli.runtime.progress import log
 
 _MOST_FAULTS_OF_A_STEP = 10
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from bsha_cli.common.errors import BshaError, InputError, UsageError
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats import PathLike
 from bsha_cli.pipeline.ledger import Ledger
 from bsha_cli.pipeline.plan import Plan
 from bsha_cli.pipeline.tasks import Task
+from bsha_cli.runtime import log
 from bsha_cli.runtime.devices import library_for
-from bsha_cli.runtime.progress import log
 
 
 def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, runtime: Runtime = Runtime()) -> Path:

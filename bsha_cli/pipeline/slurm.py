@@ -18,7 +18,7 @@ from bsha_cli.common.errors import BshaError, InputError, UsageError
 from bsha_cli.declarations.commands import COMMANDS
 from bsha_cli.declarations.estimators import ESTIMATORS
 from bsha_cli.declarations.options import Settings, option
-from bsha_cli.jobs.provenance import digest
+from bsha_cli.jobs import digest
 from bsha_cli.pipeline.config import table_of, unknown_keys
 from bsha_cli.pipeline.ledger import Ledger
 from bsha_cli.pipeline.plan import Plan

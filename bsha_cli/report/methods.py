@@ -2,11 +2,23 @@
 
 from collections.abc import Callable, Sequence
 
-from bsha_cli.declarations.citations import CITATIONS
 from bsha_cli.declarations.estimators import ESTIMATORS
+from bsha_cli.formats import Step
 from bsha_cli.formats.results import Result
-from bsha_cli.formats.store import Step
 
+_REFERENCES = {
+    "Chen et al.": "Chen X, Nichols T, Viding E, Jones A. Heritability estimation by non-negative least squares "
+    "for fMRI data. Poster.",
+    "Ge et al. 2015": "Ge T, Nichols TE, Lee PH, et al. (2015). Massively expedited genome-wide heritability "
+    "analysis (MEGHA). PNAS 112, 2479–2484.",
+    "Ge et al. 2017": "Ge T, Chen C-Y, Neale BM, Sabuncu MR, Smoller JW (2017). Phenome-wide heritability "
+    "analysis of the UK Biobank. PLoS Genetics 13, e1006711.",
+    "Smith and Nichols 2009": "Smith SM, Nichols TE (2009). Threshold-free cluster enhancement. NeuroImage 44, 83–98.",
+    "Yang et al. 2011": "Yang J, Lee SH, Goddard ME, Visscher PM (2011). GCTA: a tool for genome-wide complex "
+    "trait analysis. American Journal of Human Genetics 88, 76–82.",
+    "Zhao et al. 2020": "Zhao Y, Li T, Zhu H (2020). Bayesian sparse heritability analysis with high-dimensional "
+    "neuroimaging phenotypes. Biostatistics.",
+}
 Wording = Callable[[Step], str]
 
 
@@ -19,5 +31,5 @@ def paragraph(results: Sequence[Result], wording: Wording) -> tuple[str, list[st
     """The paragraph, and the references that it cites."""
     steps = steps_of(results)
     text = " ".join([*filter(None, map(wording, steps)), f"The software was bsha {steps[-1].versions['bsha']}."])
-    known = {*CITATIONS, *(estimator.citation for estimator in ESTIMATORS.values() if estimator.citation)}
-    return text, sorted(citation.reference for citation in known if citation.short in text)
+    known = _REFERENCES | {each.citation: each.reference for each in ESTIMATORS.values() if each.reference}
+    return text, sorted(reference for citation, reference in known.items() if citation in text)

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from bsha_cli.common.arrays import Array, blocks
-from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime import pmap
 from bsha_cli.stats.pvalues import logp_against, logp_fdr, logp_of_count
 from bsha_cli.stats.spatial.graph import Graph
 from bsha_cli.stats.spatial.tfce import max_tfce, tfce

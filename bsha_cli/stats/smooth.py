@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.runtime.parallel import imap, pmap
+from bsha_cli.runtime import imap, pmap
 from bsha_cli.stats.permutation import generators
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import Graph

@@ -1,12 +1,12 @@
 """What a design supplies to the methods that serve them all. A method names the part that it needs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from bsha_cli.common.arrays import Array, blocks
-from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime import pmap
 from bsha_cli.stats.evidence import Curves, Evidence
 
 FOLDS = 5
@@ -51,13 +51,10 @@ class Likelihood(Protocol):
 
 
 class Scheme(Protocol):
-    """A way to permute: the `name` of what is shuffled, and any dear `flops` for each voxel and shuffle."""
+    """A way to permute: the `name` of what is shuffled, and any dear `flops`, per N² for each voxel and shuffle."""
 
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def flops(self) -> float: ...
+    name: ClassVar[str]
+    flops: ClassVar[int]
 
     def scores(self, study: Any, shuffles: Shuffles) -> Array: ...
 

@@ -11,18 +11,16 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, UsageError, number_of, some
 from bsha_cli.declarations.settings import AtlasSettings, Runtime
-from bsha_cli.designs.outline import Outline
+from bsha_cli.designs import Outline
+from bsha_cli.formats import PathLike, Space
 from bsha_cli.formats.atlases import Labels, is_freesurfer_label, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
-from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid, transform
 from bsha_cli.formats.images import open_hemispheres
 from bsha_cli.formats.meshes import Mesh, grid_of, places_of_vertices, read_meshes
 from bsha_cli.formats.records import AtlasFile
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job, Paths
+from bsha_cli.runtime import log
 from bsha_cli.stats.spatial.anatomy import strongest_edges
 from bsha_cli.stats.spatial.graph import Graph, lattice_edges, mesh_edges, unique_edges
 
@@ -48,7 +46,7 @@ def atlas(
     with Job("atlas", out, settings, runtime, **paths) as job:
         space = check(job, Outline())
         job.summary.update(n_voxels=len(space), n_regions=len(space.region_names), grid=str(space.grid))
-        job.summary.update(n_edges=len(space.edges), n_region_edges=len(space.region_edges))
+        job.summary["n_region_edges"] = len(space.region_edges)
         with job.write() as file:
             AtlasFile(space).write(file)
     return job.out

@@ -7,12 +7,11 @@ import numpy as np
 
 from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.settings import CompareSettings, Runtime, SamplerSettings
-from bsha_cli.designs.outline import Outline
+from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected, write_result
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log, track
+from bsha_cli.formats import PathLike, store
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log, track
 from bsha_cli.stats.compare import METHODS, Verdict, common_h2, score_fold
 from bsha_cli.stats.study import FOLDS
 

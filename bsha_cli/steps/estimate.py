@@ -9,15 +9,11 @@ from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.common.errors import InputError, UsageError
 from bsha_cli.declarations.estimators import ESTIMATORS, TWINS, suited_to
 from bsha_cli.declarations.settings import EstimateSettings, Runtime
-from bsha_cli.designs.design import design_of
-from bsha_cli.designs.outline import Outline
+from bsha_cli.designs import Outline, design_of
 from bsha_cli.designs.projected import Projected, counted, write_result
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.parallel import imap
-from bsha_cli.runtime.progress import track
+from bsha_cli.formats import PathLike, Space, store
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import imap, track
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_if_confirmed, logp_of_lrt
 from bsha_cli.stats.study import BLOCK, Study
 
@@ -60,7 +56,7 @@ def check(job: Job[EstimateSettings], known: Outline) -> None:
 
 def methods(facts: store.Tree) -> str:
     estimator, design = ESTIMATORS[facts["method"]], design_of(facts["design"])
-    text = estimator.description.format(**facts, source=(estimator.citation or design.SOURCE).short)
+    text = estimator.description.format(**facts, source=estimator.citation or design.SOURCE)
     if design.HAS == TWINS:
         text += f" under the {facts['model'].upper()} model" + (", in twins only" if facts["twins_only"] else "")
     return f"Heritability was estimated by {text}, with the false discovery rate held at 5%."
@@ -107,5 +103,4 @@ def finish(job: Job[EstimateSettings], space: Space, pieces: list[store.Tree]) -
         finding += f"; h² {'is' if len(space) == 1 else 'averages'} {mean:.2f}"
     finding += "."
     job.summary.update(method=estimator.name, selection="FDR of 5%", mean_h2=mean, finding=finding)
-    job.summary["best_fdr"] = float(10 ** -maps["logp_fdr"].max())
     write_result(job, space, maps, selected)

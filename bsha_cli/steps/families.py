@@ -4,15 +4,15 @@ from pathlib import Path
 
 from bsha_cli.common.errors import InputError, some
 from bsha_cli.declarations.settings import FamilySettings, Runtime
+from bsha_cli.designs import Outline
 from bsha_cli.designs.families.design import Families, in_words
 from bsha_cli.designs.families.stats.pedigree import Pedigree
-from bsha_cli.designs.outline import Outline
+from bsha_cli.formats import PathLike
 from bsha_cli.formats.families import COLUMNS, read_families
-from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.records import FamiliesFile
 from bsha_cli.formats.tables import read_tables
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log
 
 
 def families(

@@ -10,16 +10,12 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, UsageError
 from bsha_cli.declarations.settings import GenotypeSettings, Runtime
-from bsha_cli.designs.outline import Outline
-from bsha_cli.formats import plink, store
-from bsha_cli.formats.files import PathLike
+from bsha_cli.designs import Outline
+from bsha_cli.formats import PathLike, People, plink, store
 from bsha_cli.formats.lists import listed
-from bsha_cli.formats.people import People
 from bsha_cli.formats.records import GenotypesFile
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths
-from bsha_cli.runtime.parallel import imap
-from bsha_cli.runtime.progress import Progress, log
+from bsha_cli.jobs import Job, Paths
+from bsha_cli.runtime import Progress, imap, log
 from bsha_cli.stats.genetics import qc
 
 _CALLS_IN_BLOCK = 2**20

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats import PathLike, store
 
 
 def info(file: PathLike) -> dict[str, Any]:

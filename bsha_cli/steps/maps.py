@@ -6,16 +6,15 @@ import numpy as np
 
 from bsha_cli.declarations.options import Settings
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats import PathLike
 from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.images import open_image
 from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
-from bsha_cli.jobs.job import Job
+from bsha_cli.jobs import Job
 from bsha_cli.report import tables
-from bsha_cli.runtime.parallel import pmap
-from bsha_cli.runtime.progress import log
+from bsha_cli.runtime import log, pmap
 from bsha_cli.simulate.accuracy import accuracy
 
 

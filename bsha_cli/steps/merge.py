@@ -6,11 +6,8 @@ from pathlib import Path
 from bsha_cli.common.errors import InputError, UsageError, some
 from bsha_cli.declarations.options import Settings
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths, as_paths
+from bsha_cli.formats import PathLike, Space, store
+from bsha_cli.jobs import Job, Paths, as_paths
 
 
 def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:

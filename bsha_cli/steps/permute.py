@@ -8,16 +8,12 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.settings import PermuteSettings, Runtime
-from bsha_cli.designs.design import design_of
-from bsha_cli.designs.outline import Outline
+from bsha_cli.designs import Outline, design_of
 from bsha_cli.designs.projected import Projected, anatomy_of, counted, write_result
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.formats.grids import TraitGrid
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths
-from bsha_cli.runtime.progress import log, track
+from bsha_cli.jobs import Job, Paths
+from bsha_cli.runtime import log, track
 from bsha_cli.stats.permutation import CORRECTIONS, FamilyWiseTests, batches, generators
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_against
 from bsha_cli.stats.streams import Stream

@@ -12,20 +12,15 @@ import numpy as np
 from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.common.errors import Advice, InputError, UsageError, number_of, some
 from bsha_cli.declarations.settings import PhenotypeSettings, Runtime
-from bsha_cli.designs.outline import Outline
-from bsha_cli.formats import imagelists, store
+from bsha_cli.designs import Outline
+from bsha_cli.formats import People, Space, imagelists, store
 from bsha_cli.formats.files import PathLike, draft_of
 from bsha_cli.formats.grids import Grid, TraitGrid
 from bsha_cli.formats.images import Image, is_gifti, open_hemispheres
-from bsha_cli.formats.people import People
 from bsha_cli.formats.records import AtlasFile, PhenotypesFile
-from bsha_cli.formats.space import Space
 from bsha_cli.formats.tables import read_ids, read_tables, without_codes
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths
-from bsha_cli.jobs.room import SMALL
-from bsha_cli.runtime.parallel import imap
-from bsha_cli.runtime.progress import log, track
+from bsha_cli.jobs import SMALL, Job, Paths
+from bsha_cli.runtime import imap, log, track
 from bsha_cli.stats.cleaning.regions import region_means
 
 CHUNK = (64, 1024)

@@ -13,20 +13,15 @@ from bsha_cli.cohort.survey import Survey, tell_cleaning
 from bsha_cli.common.arrays import Array, Rows, blocks
 from bsha_cli.common.errors import InputError, number_of
 from bsha_cli.declarations.settings import ProjectSettings, Runtime
-from bsha_cli.designs.design import RELATIONS, Design, Preparation, Sizes, design_of
-from bsha_cli.designs.outline import Outline
-from bsha_cli.formats import store
+from bsha_cli.designs import Outline
+from bsha_cli.designs.design import RELATIONS, Design, Sizes, design_of
+from bsha_cli.formats import PathLike, People, store
 from bsha_cli.formats.cells import read_cells
-from bsha_cli.formats.files import PathLike
 from bsha_cli.formats.lists import listed
-from bsha_cli.formats.people import People
 from bsha_cli.formats.records import PhenotypesFile, ProjectedFile
 from bsha_cli.formats.tables import IDS_ALONE, table_of
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths
-from bsha_cli.jobs.room import SMALL
-from bsha_cli.runtime.parallel import imap, thread_count
-from bsha_cli.runtime.progress import log, track
+from bsha_cli.jobs import SMALL, Job, Paths
+from bsha_cli.runtime import imap, log, thread_count, track
 from bsha_cli.stats.cleaning.voxels import Cleaner
 from bsha_cli.stats.pvalues import detectable_h2
 
@@ -58,13 +53,12 @@ def project(
         names = {Path(each["path"]).name for each in job.inputs if "path" in each}
         job.journal.hide_file_names(names, [*people.iid, *traits.people.iid])
         survey = Survey.of(traits.values, traits.space, Outline(design, people, traits.people, traits.space).check(job))
-        prepared = design.prepare(job, related, survey.without_failed(job))
-        cohort = prepared.cohort
+        cohort, own = design.prepare(job, related, survey.without_failed(job))
         job.summary.update(n_samples=len(cohort), design=design.NAME, covariates=cohort.design.terms)
         shared = {"design": cohort.design.basis, "people": cohort.people, "space": traits.space}
         shared["quality"] = survey.tree(cohort) | {"places": traits.space.places}
-        pieces = _pieces(job, traits.values, survey.cleaner(job, cohort), prepared)
-        _write(job, design, shared, prepared.tree(), prepared.spectrum_key, pieces)
+        pieces = _pieces(job, traits.values, cohort.trait_rows, survey.cleaner(job, cohort), design)
+        _write(job, design, shared, own, pieces)
     return job.out
 
 
@@ -106,6 +100,7 @@ def methods(facts: store.Tree) -> str:
 
 def merge(job: Job[ProjectSettings], parts: list[store.Stored]) -> None:
     first, design = ProjectedFile.read(parts[0]), design_of(job.summary["design"]).read(parts[0])
+    design.spectrum_key = parts[0].file.attrs["spectrum_key"]
     own = {name: parts[0][name] for name in design.ENTRIES}
 
     def pieces() -> Iterator[Piece]:
@@ -120,32 +115,31 @@ def merge(job: Job[ProjectSettings], parts: list[store.Stored]) -> None:
                 yield {"values": values[block] if turn is None else values[block] @ turn[:m, :m]}
 
     shared = {name: getattr(first, name) for name in ("design", "people", "space", "quality")}
-    _write(job, design, shared, own, parts[0].file.attrs["spectrum_key"], pieces())
+    _write(job, design, shared, own, pieces())
 
 
-def _pieces(job: Job[ProjectSettings], values: Rows, cleaner: Cleaner, prepared: Preparation) -> Iterator[Piece]:
-    """This part's voxels, block by block."""
+def _pieces(job: Job[ProjectSettings], values: Rows, rows: Array, cleaner: Cleaner, design: Design) -> Iterator[Piece]:
+    """This part's voxels of these `rows`, block by block."""
     width = _WIDTH if job.room.spare > 60 * _WIDTH * values.shape[0] * thread_count() else 128
     mine = job.runtime.my_range(-(-values.shape[1] // _WIDTH))  # whole blocks, which round as a whole run's do
     start, stop = mine.start * _WIDTH, min(mine.stop * _WIDTH, values.shape[1])
-    rows, signature = prepared.cohort.trait_rows, prepared.signature  # a rerun elsewhere may find another basis
     everyone = np.array_equal(rows, np.arange(values.shape[0]))
 
     def compute(block: slice) -> Piece:
         read = values[:, block]
-        return _piece(read if everyone else read[rows], cleaner, prepared)
+        return _piece(read if everyone else read[rows], cleaner, design)
 
     def kept(block: slice) -> Piece:
-        return job.checkpoints.keep(f"voxels{block.start}-{block.stop}{signature}", partial(compute, block))
+        return job.checkpoints.keep(f"voxels{block.start}-{block.stop}{design.signature}", partial(compute, block))
 
     pieces = blocks(stop, width, start) or [slice(0, 0)]
     return track(imap(kept, pieces), "Projecting", len(pieces))
 
 
-def _piece(traits: Array, cleaner: Cleaner, prepared: Preparation) -> Piece:
+def _piece(traits: Array, cleaner: Cleaner, design: Design) -> Piece:
     cleaned = cleaner(traits)
     gapped = cleaned.count[cleaned.usable] < len(traits)
-    residuals = prepared.residualise(cleaned, cleaned.gaps if gapped.any() else None)
+    residuals = design.residualise(cleaned, cleaned.gaps if gapped.any() else None)
     kept, usable = residuals.usable, cleaned.usable.copy()
     usable[cleaned.usable] = kept
     return {
@@ -158,7 +152,7 @@ def _piece(traits: Array, cleaner: Cleaner, prepared: Preparation) -> Piece:
 
 
 def _write(
-    job: Job[ProjectSettings], design: Design, shared: store.Tree, own: store.Tree, key: str, pieces: Iterable[Piece]
+    job: Job[ProjectSettings], design: Design, shared: store.Tree, own: store.Tree, pieces: Iterable[Piece]
 ) -> None:
     """`shared` are the fields of the record that do not go by voxel, and `own` the design's entries."""
     by_voxel: dict[str, list[Array]] = defaultdict(list)
@@ -186,7 +180,7 @@ def _write(
             if tree["quality"]:  # parts of format version 1 have none
                 tell_cleaning(job, tree, whole)
             _tell_precision(job, tree, design.conclude(job, own), whole.unit)
-        file.attrs["spectrum_key"] = key
+        file.attrs["spectrum_key"] = design.spectrum_key
         ProjectedFile(values=store.StoredRows(job.out, values), **tree).write(file)
         store.write_tree(file, own)
 

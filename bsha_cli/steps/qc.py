@@ -7,14 +7,13 @@ import numpy as np
 from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.options import Settings
 from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
+from bsha_cli.formats import PathLike, store
 from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.records import ProjectedFile
 from bsha_cli.formats.tables import write_columns
 from bsha_cli.formats.writers import write_map
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log
 
 
 def qc(projected: PathLike, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:

@@ -10,7 +10,7 @@ from bsha_cli.formats import store
 from bsha_cli.formats.files import PathLike, atomic_output
 from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import seal
-from bsha_cli.jobs.job import Job
+from bsha_cli.jobs import Job
 from bsha_cli.jobs.provenance import Paths, as_paths, record_of
 
 

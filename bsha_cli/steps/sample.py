@@ -8,13 +8,11 @@ import numpy as np
 from bsha_cli.cohort.wording import detection_limit
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import Runtime, SamplerSettings
-from bsha_cli.designs.outline import Outline
+from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected, counted, write_result
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike
-from bsha_cli.formats.space import Space
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.progress import log
+from bsha_cli.formats import PathLike, Space, store
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import log
 from bsha_cli.stats.sampler.chain import TRACED, Record
 from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
 from bsha_cli.stats.sampler.plan import WEIGHTS, Plan

@@ -12,9 +12,8 @@ from bsha_cli.formats.files import PathLike, draft_of, publish, target_of
 from bsha_cli.formats.results import Result
 from bsha_cli.formats.seals import BLANK_SEAL, seal
 from bsha_cli.formats.tables import write_tsv
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import Paths, as_paths
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import Job, Paths, as_paths
+from bsha_cli.runtime import log
 
 PRIORS = ("mu1", "mu2", "phi1", "phi2")
 _HEADER = (*PRIORS, "n_selected", "n_gained", "n_lost", "dice", "mean_h2_selected")

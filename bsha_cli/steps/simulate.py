@@ -9,14 +9,13 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import Runtime, SimulateSettings
-from bsha_cli.designs.design import design_of
-from bsha_cli.formats.files import PathLike
+from bsha_cli.designs import design_of
+from bsha_cli.formats import PathLike
 from bsha_cli.formats.grids import VolumeGrid
 from bsha_cli.formats.tables import write_columns, write_tsv
 from bsha_cli.formats.writers import write_map
-from bsha_cli.jobs.job import Job
-from bsha_cli.runtime.parallel import imap
-from bsha_cli.runtime.progress import log, track
+from bsha_cli.jobs import Job
+from bsha_cli.runtime import imap, log, track
 from bsha_cli.simulate import anatomy, scanning
 from bsha_cli.simulate.noise import LifelikeTexture, Texture
 from bsha_cli.simulate.truth import Truth, true_map

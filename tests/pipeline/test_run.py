@@ -89,8 +89,10 @@ def on_slurm(shared):
     if os.geteuid() != 0:
         absent("Root, which slurm-local needs,")
     command, environment = [shared / "slurm-local", "bash", "-c"], os.environ | {"RUN": f"{BSHA} run --executor slurm"}
+    # Slurm hangs if it is stopped while a job is ending, which is just after the job's result has shown.
+    drained = '; code=$?; while [ -n "$(squeue -h)" ]; do sleep 0.2; done; exit $code'
     return lambda script: subprocess.run(
-        [*command, script], capture_output=True, text=True, env=environment, timeout=280
+        [*command, script + drained], capture_output=True, text=True, env=environment, timeout=280
     )
 
 

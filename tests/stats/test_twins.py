@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from bsha_cli.designs.families.simulation import family_values, twin_pedigree, twin_study
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree
 from bsha_cli.designs.families.stats import reml
 from bsha_cli.designs.families.stats.correlations import check_siblings, pair_sums
 from bsha_cli.designs.families.stats.labels import TwinLabels
 from bsha_cli.designs.families.stats.summaries import ApaceSummaries
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.stats.permutation import generators
+from tests.arrays import twin_study
 from tests.reference import dense
 from tests.studies import fitted
 

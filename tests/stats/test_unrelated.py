@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of, spectrum
+from bsha_cli.designs.unrelated.simulation import genotype_blocks, grm_of
 from bsha_cli.designs.unrelated.stats import moments
 from bsha_cli.designs.unrelated.stats.projection import ancestry_components, diagonal_weights, diagonalise
 from bsha_cli.designs.unrelated.stats.shuffles import PeopleShuffle
@@ -13,6 +13,7 @@ from bsha_cli.stats.permutation import generators
 from bsha_cli.stats.pvalues import logp_fdr, logp_of_lrt
 from bsha_cli.stats.ranks import normal_scores
 from bsha_cli.stats.residuals import orthonormal_design, residualise
+from tests.arrays import spectrum
 from tests.reference import dense
 
 PEOPLE = 70

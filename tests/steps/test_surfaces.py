@@ -7,8 +7,8 @@ import nibabel as nib
 import numpy as np
 import pytest
 
-from bsha_cli.designs.families.simulation import twin_study
 from tests import surfaces
+from tests.arrays import twin_study
 from tests.commands import bsha, info, refused, stored, table, write
 from tests.studies import fitted
 

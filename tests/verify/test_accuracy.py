@@ -9,13 +9,13 @@ import pytest
 
 from bsha_cli.declarations.settings import SamplerSettings, SimulateSettings
 from bsha_cli.designs.families.stats.study import TwinStudy
-from bsha_cli.designs.unrelated import simulation as unrelated
 from bsha_cli.designs.unrelated.stats import moments
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.compare import Verdict, fit_all, score_fold
 from bsha_cli.stats.smooth import Pooling
+from tests import arrays
 from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study
 
 pytestmark = pytest.mark.verify
@@ -39,7 +39,7 @@ def test_every_start_finds_the_same_patches_under_the_real_connectome(data, scre
     edges, rng = np.argwhere(np.triu(weights + weights.T, 1) > 0), np.random.default_rng(0)
     assert len(edges) == 1785
     truth = replace(true_map(labels, SimulateSettings(), rng), anatomy=anatomy_of(labels, edges))
-    study = unrelated.rotated_study(truth, unrelated.spectrum(300, 0.2), 0, rng)
+    study = arrays.rotated_study(truth, arrays.spectrum(300, 0.2), 0, rng)
     chains = [SamplerSettings(chains=1, start=start, screen=screen) for start in ("off", "on", "random")]
     found = [sampled(study, truth, settings)["pip"] > 0.5 for settings in chains]
     differing = np.sum(np.any(found, axis=0) != np.all(found, axis=0))

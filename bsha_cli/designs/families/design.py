@@ -7,16 +7,15 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, UsageError, number_of
-from bsha_cli.declarations.citations import CHEN
 from bsha_cli.declarations.estimators import TWINS
 from bsha_cli.designs.design import Description, Design, Sizes
 from bsha_cli.designs.families.stats.correlations import check_siblings, pair_sums
 from bsha_cli.designs.families.stats.pedigree import Pedigree
+from bsha_cli.formats import Stored, Tree
 from bsha_cli.formats.records import Record
-from bsha_cli.formats.store import Stored, Tree
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.room import SMALL
-from bsha_cli.runtime.progress import log
+from bsha_cli.jobs import SMALL, Job
+from bsha_cli.runtime import log
+from bsha_cli.stats.cleaning.voxels import Cleaned
 from bsha_cli.stats.residuals import Residuals, residualise
 
 if TYPE_CHECKING:
@@ -32,27 +31,10 @@ class TwinRecord(Record):
 
 
 @dataclass
-class _Prepared:
-    cohort: "Cohort"
-    pedigree: Pedigree
-    spectrum_key = signature = ""
-
-    def residualise(self, cleaned: Any, gaps: Array | None) -> Residuals:
-        if not self.pedigree.limitation():
-            cleaned.values[self.pedigree.loses_a_kind(cleaned.gaps)] = 0  # which leaves them out
-        residuals = residualise(cleaned.values, self.cohort.design.basis, gaps)
-        residuals.values[(residuals.values == 0) & ~cleaned.gaps[residuals.usable]] = 1e-15  # as 0 marks a gap
-        return residuals
-
-    def tree(self) -> Tree:
-        return {"pedigree": self.pedigree.tree()}
-
-
-@dataclass
 class Families(Design):
     """Its statistics are imported where they are needed, as `project` does without numba."""
 
-    NAME, HAS, SOURCE, ENTRIES = "twins", TWINS, CHEN, ("pedigree",)
+    NAME, HAS, SOURCE, ENTRIES = "twins", TWINS, "Chen et al.", ("pedigree",)
     BYTES_PER_VOXEL = {"maps": 400, "shuffles": 3000, "evidence": 9000, "folds": 9000, "evidence of folds": 14000}
     SUMMARIES = (
         *("mean_h2", "variance_weighted_mean_h2", "median_h2", "upper_quartile_h2"),
@@ -89,7 +71,7 @@ class Families(Design):
         self.pedigree = self.pedigree[kept]
         return kept
 
-    def prepare(self, job: Job[Any], relations: Stored, cohort: "Cohort") -> _Prepared:
+    def prepare(self, job: Job[Any], relations: Stored, cohort: "Cohort") -> tuple["Cohort", Tree]:
         self.pedigree = self.read(relations).pedigree[cohort.relation_rows]
         if job.settings.twins_only:
             cohort = cohort.among(self._without_siblings(job))
@@ -99,7 +81,15 @@ class Families(Design):
                 raise InputError(f"Among the people who have every input: {limitation}")
             job.journal.caution(limitation)
         job.summary.update(self.pedigree.counts())
-        return _Prepared(cohort, self.pedigree)
+        self._covariates = cohort.design.basis
+        return cohort, {"pedigree": self.pedigree.tree()}
+
+    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals:
+        if not self.pedigree.limitation():
+            cleaned.values[self.pedigree.loses_a_kind(cleaned.gaps)] = 0  # which leaves them out
+        residuals = residualise(cleaned.values, self._covariates, gaps)
+        residuals.values[(residuals.values == 0) & ~cleaned.gaps[residuals.usable]] = 1e-15  # as 0 marks a gap
+        return residuals
 
     def watch(self, values: Array) -> None:
         if self.pedigree.pairs.siblings.any():

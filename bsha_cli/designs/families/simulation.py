@@ -7,11 +7,9 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SimulateSettings
 from bsha_cli.designs.families.stats.pedigree import Pedigree
-from bsha_cli.designs.families.stats.study import TwinStudy
 from bsha_cli.formats.tables import write_tsv
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.truth import Truth
-from bsha_cli.stats.residuals import orthonormal_design, residualise
 
 
 class Simulation:
@@ -60,9 +58,3 @@ def family_values(
             distinct, which = np.unique(labels, return_inverse=True)
             values += texture.draw(len(distinct), variance, rng)[which]
     return values
-
-
-def twin_study(values: Array, pedigree: Pedigree, covariates: Array | None = None) -> TwinStudy:
-    """A study as `project` would leave it."""
-    design, _ = orthonormal_design(np.empty((len(values), 0)) if covariates is None else covariates)
-    return TwinStudy(residualise(values.T.copy(), design).values, pedigree, design)

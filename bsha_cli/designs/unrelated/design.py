@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bsha_cli.cohort.matching import Cohort
 from bsha_cli.common.arrays import Array
-from bsha_cli.declarations.citations import YANG
 from bsha_cli.declarations.estimators import GRM
 from bsha_cli.designs.design import Description, Design, Sizes
-from bsha_cli.designs.unrelated.stats.projection import standard_error
+from bsha_cli.designs.unrelated.rotation import rotate
+from bsha_cli.designs.unrelated.stats.projection import (
+    diagonal_weights,
+    eigenvalue_permutation_is_valid,
+    standard_error,
+)
+from bsha_cli.formats import Stored, Tree
 from bsha_cli.formats.records import Record
-from bsha_cli.formats.store import Stored, Tree
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.room import SMALL
+from bsha_cli.jobs import SMALL, Job, digest
+from bsha_cli.stats.cleaning.voxels import Cleaned
+from bsha_cli.stats.residuals import Residuals, residualise
 
 if TYPE_CHECKING:
     from bsha_cli.designs.projected import Projected
@@ -30,13 +36,20 @@ class SpectrumRecord(Record):
 class Unrelated(Design):
     """Its statistics are imported where they are needed, as `project` does without numba."""
 
-    NAME, HAS, SOURCE, ENTRIES = "unrelated", GRM, YANG, ("eigenvalues", "spectrum")
+    NAME, HAS, SOURCE, ENTRIES = "unrelated", GRM, "Yang et al. 2011", ("eigenvalues", "spectrum")
     BYTES_PER_VOXEL = {"maps": 400, "shuffles": 900, "evidence": 2600, "folds": 3400, "evidence of folds": 5400}
 
-    def prepare(self, job: Job[Any], relations: Stored, cohort: Any) -> Any:
-        from bsha_cli.designs.unrelated.rotation import rotate
+    def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> tuple[Cohort, Tree]:
+        cohort, self.spectrum_key, spectrum, self._pcs = rotate(job, relations, cohort)
+        m, basis = len(spectrum["eigenvalues"]) - self._pcs, spectrum["basis"]
+        self.signature, self._weights = digest(basis[0]), diagonal_weights(spectrum["eigenvalues"][:m], basis[:, :m])
+        self._basis, self._removed = job.library.asarray(basis[:, :m]), np.hstack([cohort.design.basis, basis[:, m:]])
+        valid = eigenvalue_permutation_is_valid(self._weights)
+        job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not valid
+        return cohort, {"eigenvalues": np.maximum(spectrum["eigenvalues"][:m], 0), "spectrum": spectrum}
 
-        return rotate(job, relations, cohort)
+    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals:
+        return residualise(cleaned.values, self._removed, gaps, self._basis, self._weights, self._pcs)
 
     def turn(self, part: Stored, first: Tree) -> Array | None:
         """Other nodes may have found eigenvectors with other signs, or mixed equal eigenvalues otherwise."""

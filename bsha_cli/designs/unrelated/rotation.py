@@ -2,9 +2,8 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,21 +11,13 @@ from bsha_cli.cohort.matching import Cohort
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import InputError, number_of, some
 from bsha_cli.declarations.settings import ProjectSettings
-from bsha_cli.designs.unrelated.stats.projection import (
-    ancestry_components,
-    diagonal_weights,
-    diagonalise,
-    eigenvalue_permutation_is_valid,
-)
+from bsha_cli.designs.unrelated.stats.projection import ancestry_components, diagonalise
 from bsha_cli.formats import store
 from bsha_cli.formats.grm import square_of
-from bsha_cli.jobs.job import Job
-from bsha_cli.jobs.provenance import digest
+from bsha_cli.jobs import Job, digest
+from bsha_cli.runtime import log
 from bsha_cli.runtime.devices import fetch
-from bsha_cli.runtime.progress import log
-from bsha_cli.stats.cleaning.voxels import Cleaned
 from bsha_cli.stats.genetics.relatives import chance_sd, fewest_to_drop, related_pairs
-from bsha_cli.stats.residuals import Residuals, residualise
 
 # Above this, heavy tails make shuffling eigenvalues invalid, whatever counts as a relative.
 _CLOSE = ProjectSettings().related_above
@@ -35,36 +26,13 @@ _NOISY, _REACH_OF_CHANCE = 0.02, 7
 _HISTOGRAM_EDGES = np.linspace(-0.2, 1.2, 281)
 
 
-@dataclass(frozen=True)
-class Rotation:
-    """The projected GRM's `eigenvalues` and `basis`, of which the last `pcs` are taken for ancestry."""
+class Rotation(NamedTuple):
+    """The projected GRM's `spectrum`, whose last `pcs` components are taken for ancestry, and its `key`."""
 
     cohort: Cohort
-    spectrum_key: str
-    eigenvalues: Array
-    basis: Array
+    key: str
+    spectrum: store.Tree
     pcs: int
-    kept_on_device: Array
-
-    @property
-    def kept(self) -> slice:
-        return slice(0, len(self.eigenvalues) - self.pcs)
-
-    @cached_property
-    def weights(self) -> Array:
-        return diagonal_weights(self.eigenvalues[self.kept], self.basis[:, self.kept])
-
-    def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals:
-        removed = np.hstack([self.cohort.design.basis, self.basis[:, self.kept.stop :]])
-        return residualise(cleaned.values, removed, gaps, self.kept_on_device, self.weights, self.pcs)
-
-    @property
-    def signature(self) -> str:
-        return digest(self.basis[0])
-
-    def tree(self) -> store.Tree:
-        spectrum = {"eigenvalues": self.eigenvalues, "basis": self.basis}
-        return {"eigenvalues": np.maximum(self.eigenvalues[self.kept], 0), "spectrum": spectrum}
 
 
 def rotate(job: Job[ProjectSettings], relations: store.Stored, cohort: Cohort) -> Rotation:
@@ -97,11 +65,7 @@ def rotate(job: Job[ProjectSettings], relations: store.Stored, cohort: Cohort) -
         if job.checkpoints.due("spectrum"):
             job.checkpoints.save("spectrum", spectrum)
     pcs = _count_pcs(job, spectrum["eigenvalues"], settings, relations.path, noise > _NOISY)
-    on_device = library.asarray(spectrum["basis"][:, : -pcs or None])
-    rotation = Rotation(cohort, key, spectrum["eigenvalues"], spectrum["basis"], pcs, on_device)
-    exchangeable = eigenvalue_permutation_is_valid(rotation.weights)
-    job.summary["shuffle_people"] = bool(job.summary["n_related_pairs_kept"]) or not exchangeable
-    return rotation
+    return Rotation(cohort, key, spectrum, pcs)
 
 
 def _scale_of(job: Job[ProjectSettings], grm: Array, raw: bool) -> float:

@@ -7,10 +7,8 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.declarations.settings import SimulateSettings
-from bsha_cli.designs.unrelated.stats.projection import standard_error
-from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
 from bsha_cli.formats.plink import write_bed
-from bsha_cli.runtime.parallel import wide_blas
+from bsha_cli.runtime import wide_blas
 from bsha_cli.simulate.noise import Texture, fields
 from bsha_cli.simulate.truth import Truth
 from bsha_cli.stats.genetics.grm import GrmBand
@@ -67,16 +65,6 @@ def grm_of(calls: Iterable[Array], people: int) -> Array:
     return lower + np.tril(lower, -1).T
 
 
-def spectrum(size: int, se: float) -> Array:
-    """Eigenvalues like those of a GRM of independent SNPs (a semicircle law), with standard error `se`."""
-    angle = np.linspace(0, np.pi, 2001)
-    shape = np.interp((np.arange(size) + 0.5) / size, (angle - np.sin(2 * angle) / 2) / np.pi, -np.cos(angle))
-    eigenvalues = 1 + shape * standard_error(shape) / se
-    if eigenvalues[0] < 0:
-        raise ValueError(f"{size} people cannot give a standard error as small as {se}")
-    return eigenvalues
-
-
 def people_values(eigenvalues: Array, basis: Array, texture: Texture, h2: Array, rng: np.random.Generator) -> Array:
     """(N, V) traits of unit variance, from the GRM's eigendecomposition."""
     root = (basis * np.sqrt(np.maximum(eigenvalues, 0))).astype(np.float32)
@@ -90,10 +78,3 @@ def rotated_values(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random
     for row, eigenvalue in zip(values, np.maximum(eigenvalues, 0).tolist(), strict=True):
         row *= np.sqrt(1 + h2 * (eigenvalue - 1))
     return values
-
-
-def rotated_study(truth: Truth, eigenvalues: Array, fwhm: float, rng: np.random.Generator) -> UnrelatedStudy:
-    """A study as `project` would leave it, without the cost of genotypes and images."""
-    values = rotated_values(truth, eigenvalues, fwhm, rng)
-    values /= np.sqrt(np.einsum("iv,iv->v", values, values) / len(values))
-    return UnrelatedStudy(np.ascontiguousarray(values.T), eigenvalues)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bsha_cli.common.arrays import Array, Rows, blocks
-from bsha_cli.runtime.parallel import imap
+from bsha_cli.runtime import imap
 from bsha_cli.stats.cleaning.marking import LEAST_COVERAGE, fewest_at_voxel, mark
 
 

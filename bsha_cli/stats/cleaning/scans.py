@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bsha_cli.common.arrays import Array, blocks
-from bsha_cli.runtime.parallel import pmap
+from bsha_cli.runtime import pmap
 from bsha_cli.stats.cleaning.marking import FEW_VALUES, Marked, mark
 from bsha_cli.stats.residuals import remove_covariates
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.runtime.parallel import cached
+from bsha_cli.runtime import cached
 from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.ising import Spins
 from bsha_cli.stats.sampler.mixture import Mixture
@@ -50,7 +50,7 @@ class Chain:
 
     @cached
     def _tally(self) -> Array:
-        return np.zeros((len(self.model.levels), len(self.voxels.on)), np.float32)
+        return np.zeros((len(self.model.evidence.levels), len(self.voxels.on)), np.float32)
 
     @property
     def active(self) -> Array:

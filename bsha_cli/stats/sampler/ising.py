@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.common.arrays import Array
+from bsha_cli.common.arrays import Array, Arrays
 from bsha_cli.stats.kernels import find_root, kernel, log32, random_words, unit_float
 from bsha_cli.stats.spatial.graph import Graph
 
@@ -65,8 +65,8 @@ class Spins:
     def sweep(self, field: Array, sweeps: int, rng: np.random.Generator, backwards: bool = False) -> None:
         """Gibbs sweeps over the nodes in order."""
         prior = self.prior
-        odds, coupling = prior.isolated + field, np.float32(2 * prior.phi)
-        _sweep(self.on, self._count, prior.neighbours, prior.runs, odds, coupling, sweeps, backwards, new_seed(rng))
+        nodes = (self.on, self._count, prior.neighbours, prior.isolated + field)
+        _sweep(nodes, prior.runs, np.float32(2 * prior.phi), sweeps, backwards, new_seed(rng))
 
     def flip_patches(self, field: Array, rng: np.random.Generator) -> None:
         """A Swendsen-Wang move. Past the critical coupling, single flips cannot turn a patch over."""
@@ -95,22 +95,15 @@ def _assign(on: Array, count: Array, neighbours: Array, wanted: Array) -> None:
 
 
 @kernel
-def _sweep(
-    on: Array,
-    count: Array,
-    neighbours: Array,
-    runs: Array,
-    odds: Array,
-    coupling: np.float32,
-    sweeps: int,
-    backwards: bool,
-    seed: int,
-) -> None:
-    """A node flips if logistic noise falls below minus the log odds of its present state.
+def _sweep(nodes: Arrays, runs: Array, coupling: np.float32, sweeps: int, backwards: bool, seed: int) -> None:
+    """Given the rest, a node's log odds of being on are `odds` + `coupling` × `count` of its neighbours that are on.
 
-    Few do. A run's nodes are independent given the rest, so a vectorised bound marks those that might, and
-    only they take the exact test.
+    With u uniform, it changes state if log(u / (1 - u)) is below the log odds of the other state, which is a
+    Gibbs draw. Few do. A run's nodes are independent given the rest, so a vectorised pass marks those for which
+    a lower bound on log u passes, and only they take the exact test. The marks are bytes, read in `eights`;
+    `busy` lists the eights that have one. tests/reference/kernels.py is the plain form.
     """
+    on, count, neighbours, odds = nodes
     words = np.empty(_TILE // 2, np.uint64)
     bits = words.view(np.uint32)
     eights = np.empty(_TILE // 8, np.uint64)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bsha_cli.common.arrays import Array
+from bsha_cli.common.arrays import Array, Arrays
 from bsha_cli.stats.kernels import helper, kernel, log32, random_words, unit_float
 from bsha_cli.stats.sampler.ising import new_seed
 from bsha_cli.stats.sampler.model import Model
@@ -60,15 +60,15 @@ class Mixture:
 
     def move(self, model: Model, active: Array, mixed: Array, moves: int, rng: np.random.Generator) -> None:
         """Metropolis moves with the labels summed out; `mixed` is kept up to date."""
-        position = model.levels[model.level]
+        position = model.evidence.levels[model.evidence.level]
         draws = rng.random((moves, 7))
-        _move(model.table, active, mixed, self.atoms, self.weights, self.alpha, model.base, position, draws)
+        _move((model.table, active, mixed), self.atoms, self.weights, self.alpha, (model.base, position), draws)
 
     def label(self, model: Model, active: Array, mixed: Array, tally: Array, rng: np.random.Generator) -> Array:
         """Draw the voxels' labels. Unless `tally` (levels, V) is empty, add their probabilities to it."""
         labels = np.empty(len(active), np.uint16)
-        rows = model.level[self.atoms]
-        _label(model.table, active, mixed, self.atoms, self.weights, rows, new_seed(rng), labels, tally)
+        rows = model.evidence.level[self.atoms]
+        _label((model.table, active, mixed), (self.atoms, self.weights, rows), new_seed(rng), labels, tally)
         return labels
 
     def members(self, model: Model, active: Array, labels: Array) -> Members:
@@ -105,17 +105,8 @@ def _mix(table: Array, atoms: Array, weights: Array, peak: Array, mixed: Array, 
 
 
 @kernel
-def _label(
-    table: Array,
-    active: Array,
-    mixed: Array,
-    atoms: Array,
-    weights: Array,
-    rows: Array,
-    seed: int,
-    labels: Array,
-    tally: Array,
-) -> None:
+def _label(voxels: Arrays, components: Arrays, seed: int, labels: Array, tally: Array) -> None:
+    (table, active, mixed), (atoms, weights, rows) = voxels, components
     words = np.empty(_TILE // 2, np.uint64)
     bits = words.view(np.uint32)
     left, share = np.empty(_TILE, np.float32), np.empty(_TILE, np.float32)
@@ -171,19 +162,19 @@ def _log_chance_of_counts(counts: Array, alpha: float) -> float:
 def _reorder(counts: Array, atoms: Array, alpha: float, shape: float, rate: float, draws: Array) -> float:
     """Metropolis swaps of neighbouring components, and steps of log α; returns α."""
     current = _log_chance_of_counts(counts, alpha)
-    for u in draws:
-        k = int(u[0] ** 2 * (len(counts) - 1))
+    for which, accept_swap, stride, accept_alpha in draws:
+        k = int(which**2 * (len(counts) - 1))
         counts[k], counts[k + 1] = counts[k + 1], counts[k]
         proposed = _log_chance_of_counts(counts, alpha)
-        if math.log(u[1]) < proposed - current:
+        if math.log(accept_swap) < proposed - current:
             atoms[k], atoms[k + 1] = atoms[k + 1], atoms[k]
             current = proposed
         else:
             counts[k], counts[k + 1] = counts[k + 1], counts[k]
-        step = 3 * (u[2] - 0.5)
+        step = 3 * (stride - 0.5)
         other = alpha * math.exp(step)
         proposed = _log_chance_of_counts(counts, other)
-        if math.log(u[3]) < proposed - current + shape * step - rate * (other - alpha):
+        if math.log(accept_alpha) < proposed - current + shape * step - rate * (other - alpha):
             alpha, current = other, proposed
     return alpha
 
@@ -211,10 +202,9 @@ def _grid_step(u: float, points: int) -> int:
 
 
 @helper
-def _try_change(
-    table: Array, active: Array, mixed: Array, points: tuple[int, ...], change: Array, needed: float
-) -> bool:
+def _try_change(voxels: Arrays, points: tuple[int, ...], change: Array, needed: float) -> bool:
     """Add `change` of weight at three grid `points`, if that gains the active voxels `needed` log likelihood."""
+    table, active, mixed = voxels
     r0, r1, r2 = table[points[0]], table[points[1]], table[points[2]]
     c0, c1, c2 = change[0], change[1], change[2]
     smallest = np.float32(1e-30)
@@ -234,34 +224,34 @@ def _try_change(
 
 
 @kernel
-def _move(
-    table: Array,
-    active: Array,
-    mixed: Array,
-    atoms: Array,
-    weights: Array,
-    alpha: float,
-    base: Array,
-    position: Array,
-    draws: Array,
-) -> None:
-    """Three moves: shift an atom; pass weight between two; shift one and pass weight to keep their mean."""
+def _move(voxels: Arrays, atoms: Array, weights: Array, alpha: float, grid: Arrays, draws: Array) -> None:
+    """Metropolis moves on the posterior of the atoms g and weights w, with the labels summed out:
+
+        Π_active Σ_k w_k L_v(g_k) × Π_k base(g_k) × p(w | α),   p(w | α) ∝ w_K^(α - 1) / Π_k<K (w_k + … + w_K).
+
+    The last factor is that of Beta(1, α) sticks, with the Jacobian of the change to weights. A move takes two
+    components a and b and (0) steps a's atom along the grid, (1) passes some weight from a to b, or (2) steps
+    a's atom and passes the weight that keeps their mean h². The proposals are symmetric, but (2) multiplies w_a by
+    before / after, the ratio of its distances from b, which is its Jacobian. A move changes each voxel's
+    `mixed` likelihood at three grid points at most, so it costs one pass. tests/reference/kernels.py is the plain form.
+    """
+    base, position = grid
     movable = np.empty(len(atoms), np.int64)
     change = np.empty(3, np.float32)
     count = 0
     for k in range(len(atoms)):
         movable[count] = k
         count += weights[k] > _MOVABLE
-    for u in draws:
-        kind = int(3 * u[0]) if count > 1 else 0
-        first = int(u[1] * count)
-        a, b = movable[first], movable[(first + 1 + int(u[2] * (count - 1))) % count]
-        target = atoms[a] if kind == 1 else atoms[a] + _grid_step(u[3], len(base))
+    for move, which, partner, stride, amount, smallness, accept in draws:
+        kind = int(3 * move) if count > 1 else 0
+        first = int(which * count)
+        a, b = movable[first], movable[(first + 1 + int(partner * (count - 1))) % count]
+        target = atoms[a] if kind == 1 else atoms[a] + _grid_step(stride, len(base))
         if not 0 <= target < len(base):
             continue
         shift, log_ratio = 0.0, math.log(base[target] / base[atoms[a]])
         if kind == 1:
-            shift = (weights[a] + weights[b]) * (2 * u[4] - 1) * 300 ** -u[5]
+            shift = (weights[a] + weights[b]) * (2 * amount - 1) * 300**-smallness
         elif kind == 2:
             before, after = position[atoms[a]] - position[atoms[b]], position[target] - position[atoms[b]]
             if before * after <= 0:
@@ -274,7 +264,7 @@ def _move(
             log_ratio += _log_prior_change(weights, alpha, a, b, shift)
         change[0], change[1], change[2] = -weights[a], weights[a] - shift, shift
         points = (atoms[a], target, atoms[b])
-        if _try_change(table, active, mixed, points, change, math.log(u[6]) - log_ratio):
+        if _try_change(voxels, points, change, math.log(accept) - log_ratio):
             atoms[a] = target
             weights[a] -= shift
             weights[b] += shift

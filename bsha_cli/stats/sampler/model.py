@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.common.arrays import Array, blocks
+from bsha_cli.common.arrays import Array, Arrays, blocks
 from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.kernels import kernel
@@ -57,19 +57,16 @@ class Support:
 class Model:
     """`table` (G, V) holds likelihoods to the power `weight`, each voxel's relative to its `peak`.
 
-    `untempered` is the whole image's evidence table, which the models for all the weights share.
+    `evidence` is the whole image's, which the models for all the weights share.
     """
 
     support: Support
     settings: SamplerSettings
-    untempered: Array
+    evidence: Evidence
     weight: float
     peak: Array
     table: Array
     base: Array
-    level: Array
-    levels: Array
-    unit: Array | None
 
     @classmethod
     def of(cls, evidence: Evidence, weight: float, support: Support, settings: SamplerSettings) -> Self:
@@ -80,16 +77,13 @@ class Model:
             peak[block] = piece.max(axis=0)
             piece -= peak[block]
             np.exp(np.maximum(piece, np.float32(-FLOOR), out=piece), out=table[:, block])
-        unit = None if evidence.unit is None else evidence.unit[support.voxels]
-        base = np.maximum(evidence.base, 1e-300)
-        level, levels = evidence.level, evidence.levels
-        return cls(support, settings, evidence.table, weight, peak, table, base, level, levels, unit)
+        return cls(support, settings, evidence, weight, peak, table, np.maximum(evidence.base, 1e-300))
 
     def sum_logs(self, chosen: Array, labels: Array, wanted: Array) -> Array:
         """(labels, G): the logs of `table`, summed over the `chosen` voxels of each label that is `wanted`."""
-        sums, weight = np.zeros((len(wanted), len(self.base))), np.float32(self.weight)
-        voxels, order = self.support.voxels, self.support.image_order
-        _sum_logs(self.untempered, voxels, order, weight, self.peak, chosen.view(np.uint8), labels, wanted, sums)
+        sums, voxels = np.zeros((len(wanted), len(self.base))), (self.support.voxels, self.support.image_order)
+        members = (chosen.view(np.uint8), labels, wanted)
+        _sum_logs(self.evidence.table, voxels, np.float32(self.weight), self.peak, members, sums)
         return sums
 
     def loglik(self, chosen: Array) -> Array:
@@ -98,25 +92,15 @@ class Model:
 
     def total_h2(self, atoms: Array, counts: Array, labels: Array, active: Array) -> float:
         """The sum of h² over the active voxels."""
-        values = self.levels[self.level[atoms]]
-        if self.unit is None:
+        values = self.evidence.levels[self.evidence.level[atoms]]
+        if self.evidence.unit is None:
             return float(values @ counts)
-        return float(np.minimum(values[labels] * self.unit, 1) @ active)
+        return float(np.minimum(values[labels] * self.evidence.unit[self.support.voxels], 1) @ active)
 
 
 @kernel
-def _sum_logs(
-    untempered: Array,
-    voxels: Array,
-    order: Array,
-    weight: np.float32,
-    peak: Array,
-    chosen: Array,
-    labels: Array,
-    wanted: Array,
-    sums: Array,
-) -> None:
-    floor = np.float32(-FLOOR)
+def _sum_logs(untempered: Array, places: Arrays, weight: np.float32, peak: Array, members: Arrays, sums: Array) -> None:
+    (voxels, order), (chosen, labels, wanted), floor = places, members, np.float32(-FLOOR)
     for v in order:  # the table is read far faster from end to end
         if chosen[v] & wanted[labels[v]]:
             row, into, top = untempered[voxels[v]], sums[labels[v]], peak[v]

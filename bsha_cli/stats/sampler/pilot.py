@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.runtime.parallel import stop_if_cancelled
+from bsha_cli.runtime import stop_if_cancelled
 from bsha_cli.stats.sampler.chain import Chain
 from bsha_cli.stats.sampler.mixture import Mixture
 from bsha_cli.stats.sampler.model import Model
@@ -32,7 +32,7 @@ class Pilot:
         _run(chain, _RECORDED_ROUNDS, record=True)
         model = chain.model
         h2 = np.zeros(n_voxels, np.float32)
-        h2[model.support.voxels] = median(chain.record.tally / np.float32(_RECORDED_ROUNDS), model.levels)
+        h2[model.support.voxels] = median(chain.record.tally / np.float32(_RECORDED_ROUNDS), model.evidence.levels)
         return cls(h2, chain.mixture)
 
 
@@ -73,4 +73,4 @@ def _background_is_null(dense: Chain, sparse: Chain) -> bool:
     model = dense.model
     ground = (dense.active > 0) & ~Graph(model.support.voxel_prior.neighbours).grow(sparse.active > 0)
     evidence = model.loglik(ground) + model.peak[ground].sum()
-    return bool(evidence.max() < 0 or model.level[evidence.argmax()] == 1)
+    return bool(evidence.max() < 0 or model.evidence.level[evidence.argmax()] == 1)

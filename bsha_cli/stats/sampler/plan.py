@@ -10,8 +10,7 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SamplerSettings
-from bsha_cli.runtime.parallel import pmap, thread_count
-from bsha_cli.runtime.progress import track
+from bsha_cli.runtime import pmap, thread_count, track
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.permutation import batches
 from bsha_cli.stats.sampler.mixture import Mixture

@@ -8,8 +8,7 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SamplerSettings
-from bsha_cli.runtime.parallel import pmap, stop_if_cancelled
-from bsha_cli.runtime.progress import Checkpoints, Progress
+from bsha_cli.runtime import Checkpoints, Progress, pmap, stop_if_cancelled
 from bsha_cli.stats.evidence import Evidence, Parameters
 from bsha_cli.stats.sampler.chain import SWEEPS, TRACED, Chain, Record
 from bsha_cli.stats.sampler.model import Model, Support

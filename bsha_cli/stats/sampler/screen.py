@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.runtime.parallel import pmap
-from bsha_cli.runtime.progress import Progress
+from bsha_cli.runtime import Progress, pmap
 from bsha_cli.stats.permutation import null_maps
 from bsha_cli.stats.spatial.graph import Graph
 from bsha_cli.stats.spatial.tfce import max_tfce, tfce

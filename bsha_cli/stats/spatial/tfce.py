@@ -11,6 +11,7 @@ from bsha_cli.stats.spatial.graph import Graph
 
 STEP = 0.1
 _LEVELS = 4096
+_COUNT, _ABSORBER = 0, 1  # slots of a row of `higher`; until it is absorbed, its neighbours' ranks follow the count
 _HEIGHT_SUMS = np.cumsum((np.arange(_LEVELS) * STEP) ** 2 * STEP)
 
 
@@ -62,12 +63,16 @@ def _rank(
             other = rank[neighbours[voxel, k]]
             higher[own, count + np.uint64(1)] = other
             count += np.uint64(other < own)
-        higher[own, 0], voxels[own] = count, voxel
+        higher[own, _COUNT], voxels[own] = count, voxel
 
 
 @kernel
 def _join(higher: Array, ends: Array, height_sums: Array, parent: Array, size: Array, value: Array) -> None:
     """Add voxels from the highest down, joining clusters by union-find.
+
+    With S(t) the sum of t² · STEP up to t, a cluster that has n voxels from threshold t down to t' earns each
+    of them √n (S(t) - S(t')), so a score needs work only where its cluster grows. tests/reference/dense.py has
+    the plain form, which labels the clusters at every threshold.
 
     A root's `value` is what it would end with if its cluster grew no more. One that is absorbed keeps its
     difference from its absorber, which always ranks before it, and the differences are added back at the end.
@@ -80,15 +85,15 @@ def _join(higher: Array, ends: Array, height_sums: Array, parent: Array, size: A
         root: Any = np.uint32(own)
         parent[own] = root
         members, earned = 1, 0.0
-        for k in range(1, higher[own, 0] + 1):
+        for k in range(1, higher[own, _COUNT] + 1):
             other = find_root(parent, higher[own, k])
             if other != root:
                 theirs = value[other] - math.sqrt(size[other]) * below
                 first, last = min(root, other), max(root, other)
                 value[last] = earned - theirs if other < root else theirs - earned
-                parent[last] = higher[last, 1] = first  # its list is spent, and now records its absorber
+                parent[last] = higher[last, _ABSORBER] = first
                 root, members, earned = first, members + size[other], theirs if other < root else earned
         size[root], value[root] = members, earned + math.sqrt(members) * below
     for own in range(np.uint32(len(parent))):
         if parent[own] != own:
-            value[own] += value[higher[own, 1]]
+            value[own] += value[higher[own, _ABSORBER]]

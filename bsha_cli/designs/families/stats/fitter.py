@@ -10,7 +10,7 @@ from bsha_cli.designs.families.stats import reml
 from bsha_cli.designs.families.stats.likelihood import FamilyLikelihood
 from bsha_cli.designs.families.stats.nnls import A, C, E, PairClasses, T
 from bsha_cli.designs.families.stats.pedigree import Pairs
-from bsha_cli.runtime.parallel import cached
+from bsha_cli.runtime import cached
 
 _VANISHED = 1e-6  # under SPM's prior a component is never exactly 0
 

@@ -8,11 +8,11 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.designs.families.stats.correlations import intraclass, products
 from bsha_cli.designs.families.stats.pedigree import Pedigree
-from bsha_cli.stats.study import Shuffles
+from bsha_cli.stats.study import Scheme, Shuffles
 
 
 @dataclass(frozen=True)
-class TwinLabels:
+class TwinLabels(Scheme):
     """The `pairs` (numbers in `Pedigree.pairs`) whose label `mz` may be shuffled within each of `strata`."""
 
     pairs: Array
@@ -20,7 +20,7 @@ class TwinLabels:
     second: Array
     mz: Array
     strata: list[Array]
-    name, flops = "MZ and DZ labels", 0.0
+    name, flops = "MZ and DZ labels", 0
 
     @classmethod
     def of(cls, pedigree: Pedigree) -> Self:

@@ -12,7 +12,7 @@ import numpy as np
 from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.designs.families.stats import reml
 from bsha_cli.designs.families.stats.pedigree import Pedigree
-from bsha_cli.runtime.parallel import cached
+from bsha_cli.runtime import cached
 
 _MOST_NUMBERS = 2_000_000  # in one array
 

@@ -1,5 +1,12 @@
 """Kernels that evaluate and maximise the restricted likelihood of families, one voxel at a time.
 
+With V a family's covariance at a total variance of 1, W its inverse, X the q covariates and m = N - q,
+
+    log L = -½ (log |V| + log |X'WX| + m log v + r'Pr / v),   r'Pr = r'Wr - r'WX (X'WX)⁻¹ X'Wr,
+
+and the best v is r'Pr / m. Eliminating X'WX from the matrix that X'Wr and r'Wr border leaves r'Pr in its corner.
+tests/reference/dense.py has the plain form, with N × N matrices.
+
 For REML, x = -log(1 - share), where A, C and T each take their share of what the ones before them leave.
 That makes the constraints a box, and x[0] a function of h² alone. With SPM's prior, x is the log of A, C, T, E.
 """
@@ -33,8 +40,12 @@ class _Problem(NamedTuple):
     terms: Array
     weights: Array
     work: Array
-    systems: Array  # (2, 5, 5) and
-    vectors: Array  # (4, 4) are scratch space for Newton's method, as is
+    system: Array  # minus the Hessian and the gradient, and a `damped` copy
+    damped: Array
+    slope: Array
+    ahead: Array  # the objective, one difference up each coordinate
+    start: Array  # of a `step` in the coordinates that are `moving`
+    step: Array
     moving: Array
     prior_mean: float
     prior_precision: float  # 0 for plain REML
@@ -47,8 +58,8 @@ def _problem(shapes: Shapes, prior_mean: float = 0.0, prior_precision: float = 0
     side = max(int(shapes.sizes[:, 0].max()), covariates + 1)
     terms = np.empty((classes, covariates + 1))
     floor, delta = (-math.inf, 2e-3) if prior_precision else (0.0, 1e-4)
-    scratch = np.empty((side, side)), np.empty((2, 5, 5)), np.empty((4, 4)), np.empty(4, np.int64)
-    return _Problem(shapes, terms, np.empty(classes), *scratch, prior_mean, prior_precision, floor, delta)
+    scratch = np.empty((side, side)), *np.empty((2, 5, 5)), *np.empty((4, 4)), np.empty(4, np.int64)
+    return _Problem._make((shapes, terms, np.empty(classes), *scratch, prior_mean, prior_precision, floor, delta))
 
 
 def weights_at(shapes: Shapes, shares: Array) -> tuple[Array, Array]:
@@ -232,7 +243,7 @@ def _newton_step(system: Array, size: int, damped: Array, step: Array) -> float:
 @helper
 def _differences(problem: _Problem, x: Array, free: Array, value: float, moving: Array, system: Array) -> int:
     """Fill `system` for the coordinates that are not pressed against a bound; lists them, and returns how many."""
-    slope, ahead, size = problem.vectors[0], problem.vectors[1], 0
+    slope, ahead, size = problem.slope, problem.ahead, 0
     for k in free:
         up, down = _nudged(problem, x, k, k, problem.delta), _nudged(problem, x, k, k, -problem.delta)
         if (x[k] <= problem.floor and up <= down) or (x[k] >= _TOP and up >= down):
@@ -252,7 +263,7 @@ def _differences(problem: _Problem, x: Array, free: Array, value: float, moving:
 @helper
 def _advance(problem: _Problem, x: Array, moving: Array, step: Array, value: float) -> float:
     """Move `x` along `step`, halved until it beats `value`; returns the new value."""
-    start, length = problem.vectors[2], 1.0
+    start, length = problem.start, 1.0
     for j in range(len(moving)):
         start[j], length = x[moving[j]], min(length, 2 / abs(step[j]))
     for _ in range(30):
@@ -268,11 +279,11 @@ def _advance(problem: _Problem, x: Array, moving: Array, step: Array, value: flo
 @helper
 def _climb(problem: _Problem, x: Array, free: Array, tolerance: float) -> tuple[float, bool]:
     """Projected Newton steps by central differences. Moves `x`; returns the peak, and whether it converged."""
-    system, step, moving = problem.systems[0], problem.vectors[3], problem.moving
+    system, step, moving = problem.system, problem.step, problem.moving
     value = _objective(problem, x)
     for _ in range(200):
         size = _differences(problem, x, free, value, moving, system)
-        rise = _newton_step(system, size, problem.systems[1], step)
+        rise = _newton_step(system, size, problem.damped, step)
         if rise < tolerance:
             return value + rise / 2, True
         higher = _advance(problem, x, moving[:size], step, value)
@@ -316,7 +327,7 @@ def _maximise_all(problem: _Problem, terms: Array, x: Array, free: Array, found:
 
 @kernel
 def _intervals(problem: _Problem, terms: Array, best: Array, others: Array, se: float, ends: Array) -> None:
-    """Secant steps on the root of the profile's fall, which is nearly linear in h², kept inside a bracket."""
+    """Solve √(ℓmax - ℓ(h²)) = √1.92, which is nearly linear in h², by the secant method inside a bracket."""
     x, target = np.empty(4), math.sqrt(INTERVAL_DROP)
     for v in range(len(terms)):
         _load_voxel_terms(problem, terms[v])

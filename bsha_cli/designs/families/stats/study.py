@@ -14,7 +14,7 @@ from bsha_cli.designs.families.stats.labels import TwinLabels
 from bsha_cli.designs.families.stats.likelihood import FamilyLikelihood
 from bsha_cli.designs.families.stats.nnls import A, C, PairClasses, T
 from bsha_cli.designs.families.stats.pedigree import Pedigree
-from bsha_cli.runtime.parallel import cached
+from bsha_cli.runtime import cached
 from bsha_cli.stats.evidence import Curves, Evidence
 from bsha_cli.stats.gaps import Gaps, undo_attenuation
 from bsha_cli.stats.study import FOLDS, Shuffles, Study, fill_by_blocks

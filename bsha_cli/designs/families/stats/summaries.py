@@ -9,7 +9,7 @@ import numpy as np
 from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.designs.families.stats.nnls import A
 from bsha_cli.designs.families.stats.study import TwinStudy
-from bsha_cli.runtime.parallel import imap, pmap
+from bsha_cli.runtime import imap, pmap
 from bsha_cli.stats.study import BLOCK, Shuffles
 
 

@@ -10,7 +10,7 @@ from bsha_cli.common.arrays import Array, ChosenRows
 from bsha_cli.designs.unrelated.stats.complete_cases import CompleteCases
 from bsha_cli.designs.unrelated.stats.moments import ScoreTest
 from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
-from bsha_cli.runtime.parallel import cached, pmap
+from bsha_cli.runtime import cached, pmap
 from bsha_cli.stats.evidence import Curves
 from bsha_cli.stats.gaps import Gaps, undo_attenuation
 

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from bsha_cli.common.arrays import Array, columns_of
-from bsha_cli.stats.study import Shuffles, fill_by_blocks
+from bsha_cli.stats.study import Scheme, Shuffles, fill_by_blocks
 
 
-class EigenvalueShuffle:
+class EigenvalueShuffle(Scheme):
     """Eigenvalues are shuffled against the rotated values, in one order for all the voxels.
 
     Where one person dominates a voxel, the GRM's diagonal gives most of its score. Shuffled eigenvalues do not
     mimic that part, so the observed score leaves it out.
     """
 
-    name, flops = "eigenvalues", 0.0
+    name, flops = "eigenvalues", 0
 
     def scores(self, study: Any, shuffles: Shuffles) -> Array:
         orders = [study.contrast if rng is None else rng.permutation(study.contrast) for rng in shuffles]
@@ -27,7 +27,7 @@ class EigenvalueShuffle:
 
 
 @dataclass(frozen=True)
-class PeopleShuffle:
+class PeopleShuffle(Scheme):
     """Freedman and Lane's scheme: shuffle the residuals, then project and rotate them afresh.
 
     `basis` (N, m) ends with any ancestry components, whose part of each voxel is `ancestry` (V, pcs). Ancestry
@@ -36,11 +36,7 @@ class PeopleShuffle:
 
     basis: Array
     ancestry: Array
-    name = "people"
-
-    @property
-    def flops(self) -> float:
-        return 2.0 * len(self.basis) ** 2
+    name, flops = "people", 2
 
     def scores(self, study: Any, shuffles: Shuffles) -> Array:
         if not any(shuffles):

@@ -12,7 +12,7 @@ from bsha_cli.designs.unrelated.stats import reml
 from bsha_cli.designs.unrelated.stats.moments import ScoreTest
 from bsha_cli.designs.unrelated.stats.projection import standard_error
 from bsha_cli.designs.unrelated.stats.shuffles import EigenvalueShuffle
-from bsha_cli.runtime.parallel import cached
+from bsha_cli.runtime import cached
 from bsha_cli.stats.evidence import Curves, Evidence, h2_grid
 from bsha_cli.stats.study import FOLDS, Scheme, Shuffles, Study, fill_by_blocks
 
