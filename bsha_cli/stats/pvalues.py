@@ -20,9 +20,12 @@ def logp_if_confirmed(logp: Array, score: Array) -> Array:
     return np.minimum(logp, logp_of_lrt(np.maximum(score, 0) ** 2))
 
 
-def detectable_h2(standard_error: float, n_voxels: int = 1) -> float:
-    """The h² at which one voxel's test has 80% power, at one-sided 5% over `n_voxels` (Bonferroni)."""
-    return standard_error * (NormalDist().inv_cdf(0.8) - NormalDist().inv_cdf(0.05 / n_voxels))
+def precision(standard_error: float, n_voxels: int) -> dict[str, float]:
+    """With the h² at which a voxel's test has 80% power at one-sided 5%: alone, and by Bonferroni's correction."""
+    alone, corrected = (
+        standard_error * (NormalDist().inv_cdf(0.8) - NormalDist().inv_cdf(0.05 / n)) for n in (1, n_voxels)
+    )
+    return {"standard_error": standard_error, "detectable_h2": alone, "detectable_h2_corrected": corrected}
 
 
 def logp_fdr(logp: Array) -> Array:

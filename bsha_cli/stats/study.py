@@ -71,6 +71,10 @@ class Study(Moments, Likelihood, Permutations, Protocol):
     @property
     def n_voxels(self) -> int: ...
 
+    @property
+    def standard_error(self) -> float:
+        """Of one voxel's h², where the truth is 0."""
+
     def people_at_voxels(self, count: Array) -> Array:
         """How many it analyses, where `count` of the projected people have each voxel."""
         return count

@@ -14,7 +14,7 @@ from bsha_cli.designs.projected import Projected, counted, write_result
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import imap, track
-from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_if_confirmed, logp_of_lrt
+from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_if_confirmed, logp_of_lrt, precision
 from bsha_cli.stats.study import BLOCK, Study
 
 _VALUES_IN_SEGMENT = 2**21
@@ -27,6 +27,7 @@ def estimate(
     with Job("estimate", out, settings, runtime, projected=projected) as job:
         data, estimator = Projected.open(job), ESTIMATORS[settings.method]
         study = data.study(in_memory=estimator.whole_image)
+        job.summary.update(precision(study.standard_error, study.n_voxels))  # under this model, among these people
         if estimator.rests_on_moments and (cause := data.design.doubt_of_moments(data)):
             job.journal.caution(f"{estimator.label} rests on moments, which are unreliable with {cause}. Prefer REML.")
         piece = estimator.fit(study, data.anatomy, job) if estimator.whole_image else _voxelwise(job, data, study)

@@ -23,7 +23,7 @@ from bsha_cli.formats.tables import IDS_ALONE, table_of
 from bsha_cli.jobs import SMALL, Job, Paths
 from bsha_cli.runtime import imap, log, thread_count, track
 from bsha_cli.stats.cleaning.voxels import Cleaner
-from bsha_cli.stats.pvalues import detectable_h2
+from bsha_cli.stats.pvalues import precision
 
 _ROWS_IN_CHUNK = 64
 _WIDTH = 1024
@@ -187,9 +187,7 @@ def _write(
 
 def _tell_precision(job: Job[ProjectSettings], tree: store.Tree, se: float, unit: str) -> None:
     people, voxels = job.summary["n_samples"], len(tree["variances"])
-    alone, corrected = detectable_h2(se), detectable_h2(se, voxels)
-    job.summary.update(n_voxels=voxels, n_voxels_left_out=len(tree["usable"]) - voxels, standard_error=se)
-    job.summary.update(detectable_h2=alone, detectable_h2_corrected=corrected)
+    job.summary.update(n_voxels=voxels, n_voxels_left_out=len(tree["usable"]) - voxels, **precision(se, voxels))
     log.info(f"The analysis has {people:,} people and {number_of(voxels, unit)}.")
     log.info(f"The standard error of a single h² is {se:.2g}. {wording.detection_limit(job.summary)}")
     if se > 0.5 or people < 50:

@@ -126,3 +126,10 @@ def test_the_posters_analysis_inside_a_small_mask(twins):
     summaries = table(Path("small/summaries.tsv")).set_index("name")
     assert len(summaries) == 7 and summaries.p["mean_h2"] < 0.01
     assert np.all((summaries.lower <= summaries.value) & (summaries.value <= summaries.upper))
+
+
+def test_each_model_records_its_own_standard_error(twins):
+    """With 60 MZ pairs and 90 that share half their genes, the correlations' variances are 1/60 and 1/90."""
+    for model, variance in (("ace", 4 / 60 + 4 / 90), ("ae", 1 / (60 + 90 / 4))):
+        bsha("estimate", twins / "results/projected.h5", f"--model {model} -o {model}.h5")
+        assert info(f"{model}.h5")["standard_error"] == pytest.approx(variance**0.5)
