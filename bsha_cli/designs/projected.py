@@ -11,7 +11,7 @@ from bsha_cli.common.errors import number_of
 from bsha_cli.designs.design import Design, Sizes, design_of
 from bsha_cli.designs.outline import Outline
 from bsha_cli.formats import Space, store
-from bsha_cli.formats.grids import VolumeGrid
+from bsha_cli.formats.grids import CiftiGrid, SurfaceGrid
 from bsha_cli.formats.records import ProjectedFile
 from bsha_cli.formats.styles import Style
 from bsha_cli.jobs import Job
@@ -26,10 +26,12 @@ _SHARE_FOR_VALUES = 0.7  # of the spare memory; the rest is for threads
 
 
 def anatomy_of(space: Space) -> Anatomy:
-    dimensions = 3 if isinstance(space.grid, VolumeGrid) else 2
-    return Anatomy(
-        space.region, space.edges, space.coordinates, len(space.region_names), space.region_edges, dimensions
+    flat = (
+        space.grid.vertex[space.places] >= 0
+        if isinstance(space.grid, CiftiGrid)
+        else isinstance(space.grid, SurfaceGrid)
     )
+    return Anatomy(space.region, space.edges, space.coordinates, len(space.region_names), space.region_edges, flat)
 
 
 @dataclass(frozen=True)

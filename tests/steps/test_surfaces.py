@@ -1,12 +1,16 @@
 """GIFTI, FreeSurfer and CIFTI, from their own format to their own format."""
 
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
 
+from bsha_cli.designs.projected import anatomy_of
+from bsha_cli.formats import Space
+from bsha_cli.stats.spatial.smoothing import Smoother
 from tests import surfaces
 from tests.arrays import twin_study
 from tests.commands import bsha, info, refused, stored, table, write
@@ -107,3 +111,12 @@ def test_the_real_thalamus_runs_from_gifti_to_gifti(data, program):
     assert "Metric" in workbench(program, "-file-information", written)
     mean = float(workbench(program, "-metric-stats", written, "-reduce", "MEAN"))
     assert mean == pytest.approx(nib.load(written).agg_data().mean(), abs=1e-5)
+
+
+def test_a_ciftis_subcortex_is_smoothed_as_a_volume():
+    surfaces.project_surfaces("cifti")
+    space = Space.from_tree(stored("projected.h5", "space"))
+    deep = space.grid.vertex[space.places] < 0
+    impulse, width = np.arange(len(space)) == np.flatnonzero(deep)[13], np.array([2.5])
+    alone = Smoother.of(replace(anatomy_of(space.subset(deep)), on_surface=False))(impulse[deep], width)
+    assert Smoother.of(anatomy_of(space))(impulse, width)[:, deep] == pytest.approx(alone, abs=1e-4)

@@ -18,7 +18,7 @@ class Anatomy:
     coordinates: Array
     n_regions: int
     region_edges: Array
-    dimensions: int = 3  # 2 on a surface
+    on_surface: Array | bool = False  # for each voxel, as a CIFTI has both kinds
 
     @cached_property
     def graph(self) -> Graph:

@@ -27,9 +27,10 @@ class Smoother:
         squares = np.sum((anatomy.coordinates[a] - anatomy.coordinates[b]) ** 2, axis=1, dtype=float)
         usual = float(np.median(squares)) or 1.0
         # In a full neighbourhood, these weights spread heat by 2 mm² along each axis in unit time.
-        weights = (
-            2 * anatomy.dimensions / np.quantile(anatomy.graph.degree, 0.75).clip(1) / np.maximum(squares, usual / 4)
-        )
+        flat, per_edge = np.broadcast_to(anatomy.on_surface, size), np.empty(size)
+        for kind in np.unique(flat):
+            per_edge[flat == kind] = 2 * (3 - kind) / np.quantile(anatomy.graph.degree[flat == kind], 0.75).clip(1)
+        weights = per_edge[a] / np.maximum(squares, usual / 4)
         flow = sparse.coo_array((np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)).tocsr()
         outflow = flow.sum(axis=1)
         step = 2 * (flow + sparse.diags_array(outflow.max() - outflow)) / outflow.max()
