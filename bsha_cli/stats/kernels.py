@@ -1,7 +1,8 @@
 """Compilation with numba, and the inline helpers that kernels share.
 
 A kernel may call only kernels of its own file and the helpers here. numba notices a change to the
-kernel's file, and the cache folder is named after this one, so a cached kernel is never stale.
+kernel's file, and its cache folder is named after this one and the constants that it imports, so
+a cached kernel is never stale.
 """
 
 import math
@@ -41,7 +42,8 @@ def _cache_folder() -> str | None:
 def kernel(function: F) -> F:
     """Compile `function` on first use, to run without the GIL."""
     theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_folder() or theirs
+    constants = [value for value in function.__globals__.values() if isinstance(value, float | int | np.number | tuple)]
+    numba.config.CACHE_DIR = f"{_cache_folder()}-{zlib.crc32(repr(constants).encode()):08x}"
     try:
         return cast(F, numba.njit(cache=_cache_folder() is not None, **_OPTIONS)(function))
     finally:

@@ -1,5 +1,10 @@
 """Compiled kernels against their plain forms. TFCE's is in test_spatial.py, and twin REML's in test_twins.py."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -35,3 +40,15 @@ def test_the_mixture_moves(seed):
     _move((table, active, mixed), atoms, weights, 1.7, (base, position), draws)
     assert atoms.tolist() == plain[0].tolist() != [2, 9, 17, 12]
     assert weights == pytest.approx(plain[1]) and mixed == pytest.approx(weights @ table[atoms], rel=1e-3)
+
+
+def test_a_cached_kernel_sees_a_constant_change_in_another_file():
+    source = "from bsha_cli.stats.kernels import kernel\nfrom constant import X\n@kernel\ndef f():\n    return X\n"
+    Path("user.py").write_text(source + "print(f())")
+    for value in ("1.5", "2.25"):
+        Path("constant.py").write_text(f"X = {value}")
+        done = subprocess.run(
+            [sys.executable, "user.py"], capture_output=True, env=os.environ | {"NUMBA_CACHE_DIR": "."}
+        )
+        assert done.stdout.decode().strip() == value
+    assert list(Path("bsha").rglob("*.nbc"))
