@@ -37,7 +37,7 @@ class Outline:
     def require_room(self, job: Job[Any], holds: Holds) -> None:
         """For an analysis."""
         own = self.design.analysis_bytes(self.sizes, holds) if self.design else 0
-        job.room.require(own + 20_000 * self.sizes.people, 100 * self.sizes.voxels)
+        job.room.require(own + 20_000 * self.sizes.people, 100 * self.sizes.voxels, checkpoints=own / 4)
 
     def require_identifiable(self, shared_environment: bool = True, shuffled: bool = False) -> None:
         if self.design:

@@ -20,9 +20,9 @@ class Room:
     memory: float = INTERPRETER
     disk: float = 0.0
 
-    def require(self, memory: float, disk: float) -> None:
-        """Refuse a step whose arrays and whole output, in bytes, would not fit."""
-        self.memory, self.disk = INTERPRETER + memory, disk / self.runtime.share[1]
+    def require(self, memory: float, disk: float, checkpoints: float = 0.0) -> None:
+        """Refuse a step whose arrays, whole output and checkpoints, in bytes, would not fit."""
+        self.memory, self.disk = INTERPRETER + memory, (disk + checkpoints) / self.runtime.share[1]
         self.check()
 
     def check(self) -> None:

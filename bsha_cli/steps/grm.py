@@ -78,7 +78,9 @@ def check(job: Job[Settings], known: Outline) -> tuple[Any, list[Path]]:
     if imported:
         known.related = OutsideGrm.find(imported).people()
     people = len(known.related or ())
-    job.room.require(8.0 * people**2 if imported else 12_000 * people, 4.0 * people**2)
+    job.room.require(
+        8.0 * people**2 if imported else 12_000 * people, 4.0 * people**2, 0 if imported else 12.0 * people**2
+    )
     return known.related, exports
 
 

@@ -118,7 +118,8 @@ def check(job: Job[PhenotypeSettings], known: Outline) -> Images | Array:
     known.measured, first = images.people, images.first()
     if known.space is not None or not job.path("atlas"):
         known.space = _on_grid_of(first, known.space)
-        job.room.require(200 * len(known.space), 4.0 * len(images.people) * len(known.space))
+        size = 4.0 * len(images.people) * len(known.space)
+        job.room.require(200 * len(known.space), size, checkpoints=size)
     for files in images.files:
         with job.checking():
             # Parcels and GIFTI have no header that is quicker to read than the whole.

@@ -86,7 +86,8 @@ def check(job: Job[ProjectSettings], known: Outline) -> Cohort | None:
     memory, disk = known.design.projection_bytes(known.sizes)
     # The check of the scans comes first, and passes what is allowed for the interpreter only in a large study.
     memory = max(memory + 20_000 * people, 70_000 * people - 100e6) + max(24 * width * people - SMALL, 0)
-    job.room.require(memory + (100 + people / 4) * voxels, disk + 4.0 * people * voxels)
+    disk += 4.0 * people * voxels
+    job.room.require(memory + (100 + people / 4) * voxels, disk, checkpoints=disk)
     cohort.tell_covariates()
     return cohort
 

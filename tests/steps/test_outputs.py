@@ -1,6 +1,7 @@
 """What the commands write, print and refuse."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import numpy as np
 import pytest
 
 from bsha_cli import api
-from tests.commands import assert_same_maps, bsha, info, refused, stored, table, volume, write
+from tests.commands import arguments, assert_same_maps, bsha, info, refused, stored, table, volume, write
+from tests.lab import Lab, simulated_grm
 
 SHORT = "--iterations 300 --burn-in 100 --temper 1"
 
@@ -151,8 +153,27 @@ def test_compare_says_which_map_to_report(projected):
     assert table("maps/comparison.tsv").method.tolist() == ["none", "constant", "reml", "smooth", "bsha"]
 
 
-def test_a_step_past_the_memory_at_hand_says_what_it_needs(projected):
-    assert "needs about 0.26 GB of memory" in refused("sample", projected, "--memory 0.1")
+def assert_stays_within_what_it_asks_for(*command):
+    needed = float(re.search(r"needs about ([\d.]+) GB of memory", refused(*command, "--memory 0.1"))[1])
+    bsha(*command, "-o compiled.h5")
+    measured = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True)"
+    measured += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9)"
+    words = [sys.executable, "-m", "bsha_cli", *arguments([*command, f"--memory {needed + 0.01} -o within.h5"])]
+    peak = float(subprocess.run([sys.executable, "-c", measured, *words], capture_output=True, check=True).stdout)
+    assert needed / 2 < peak <= needed
+
+
+def test_a_step_stays_within_the_memory_that_it_asks_for(projected):
+    assert_stays_within_what_it_asks_for("sample", projected, SHORT)
+
+
+@pytest.mark.verify
+def test_the_memory_that_is_asked_for_holds_the_basis_that_shuffles_people():
+    grm = simulated_grm(6000, 6000)
+    grm[0, 1] = grm[1, 0] = 0.5
+    lab = Lab((3, 3, 3), grm)
+    lab.project(lab.values(0.0, np.random.default_rng(0)), keep_related=True)
+    assert_stays_within_what_it_asks_for("permute projected.h5 --permutations 19")
 
 
 def test_help_imports_nothing_heavy():

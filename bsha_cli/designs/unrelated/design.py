@@ -1,7 +1,7 @@
 """The design of people whose relatedness is a GRM, which `project` diagonalises."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -38,6 +38,18 @@ class Unrelated(Design):
 
     NAME, HAS, SOURCE, ENTRIES = "unrelated", GRM, "Yang et al. 2011", ("eigenvalues", "spectrum")
     BYTES_PER_VOXEL = {"maps": 400, "shuffles": 900, "evidence": 2600, "folds": 3400, "evidence of folds": 5400}
+
+    shuffles_people = False
+
+    @classmethod
+    def read(cls, file: Stored) -> Self:
+        design = cls()
+        design.shuffles_people = file.kind == "projected" and SpectrumRecord.read(file).shuffle_people
+        return design
+
+    def check(self, job: Job[Any]) -> None:
+        super().check(job)
+        self.shuffles_people |= getattr(job.settings, "keep_related", False)  # as far as a dry run can tell
 
     def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> tuple[Cohort, Tree]:
         cohort, self.spectrum_key, spectrum, self._pcs = rotate(job, relations, cohort)
@@ -90,7 +102,8 @@ class Unrelated(Design):
         # Past 6,000 people the grid of h² grows finer, to five times as many points.
         fineness = 1 if holds in ("maps", "shuffles") else min(max(sizes.people / 6000, 1), 5)
         exact_gaps = 4.0 * sizes.people**2 + 60 * sizes.absent * (sizes.people + sizes.absent) if sizes.absent else 0
-        return self.BYTES_PER_VOXEL[holds] * fineness * sizes.voxels + max(exact_gaps - SMALL, 0)
+        basis = 8.0 * sizes.people**2 if self.shuffles_people and holds not in ("maps", "folds") else 0  # and a copy
+        return self.BYTES_PER_VOXEL[holds] * fineness * sizes.voxels + basis + max(exact_gaps - SMALL, 0)
 
     def describe(self, facts: Tree) -> Description:
         apart = f"No two had a GRM entry above {facts['related_above']:g} once ancestry was allowed for."
