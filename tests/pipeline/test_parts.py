@@ -29,7 +29,11 @@ def test_results_in_parts(request, design, command, atol):
     command += " --bootstraps 150" if design == "twins" and command == PERMUTE else ""
     in_parts(4, command, request.getfixturevalue(design) / "results/projected.h5")
     assert_same_maps("merged.h5", "whole.h5", atol)
-    assert atol or info("merged.h5") == info("whole.h5")
+    merged, whole = (info(name) for name in ("merged.h5", "whole.h5"))
+    if atol:  # the mean is the only figure that rounding reaches, and the history repeats it
+        assert merged.pop("mean_h2") == pytest.approx(whole.pop("mean_h2"), abs=atol)
+        del merged["history"][-1], whole["history"][-1]
+    assert merged == whole
 
 
 def test_the_grm_in_parts(study):

@@ -99,7 +99,9 @@ def test_identical_twins_with_identical_values_give_a_finite_answer(method):
     y = family_values(pedigree, Texture(np.ones(20, bool), 0), (1.0, 0.0, 0.0), np.random.default_rng(0))
     maps = fitted(twin_study(y.astype(float), pedigree), method)
     assert all(np.isfinite(values).all() for values in maps.values())
-    assert maps["e2"].max() < 1e-3 or method == "nnls"
+    # Without C, least squares must also fit the other pairs with A and E alone, so that E need not be 0.
+    exact = maps["c2"] > 0 if method == "nnls" else np.ones(20, bool)
+    assert exact.sum() >= 5 and maps["e2"][exact].max() < 1e-3 and maps["e2"].max() < 0.25
 
 
 def test_an_unconverged_voxel_is_never_a_result(problem, monkeypatch):

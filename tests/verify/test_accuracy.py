@@ -110,6 +110,8 @@ def test_intervals_cover(make, name, fit):
             {m: v.round(3).tolist() for m, v in means.items()},
         )
         assert min(coverage for coverage, _, _ in means.values()) >= 0.9
+        if fit is posterior:  # a voxel's own interval would cover with no chains at all, and a map of zeros
+            assert means["bsha"][2] < 0.8 * np.sqrt(np.mean(truth.h2**2))
         if name == "dense" and fit is estimates:
             assert means["smooth"][1] <= 0.6 * means["reml"][1]
 
