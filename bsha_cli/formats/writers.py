@@ -1,10 +1,10 @@
 """Writing maps in the format that the images came in. Headers are always made afresh."""
 
+import gzip
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, VolumeGrid
@@ -32,7 +32,7 @@ def _write_volume(path: Path, grid: VolumeGrid, values: Array) -> Path:
     image.set_sform(grid.affine, grid.space_code)
     image.set_qform(grid.affine, grid.space_code)
     image.header.set_xyzt_units("mm")
-    path.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
+    path.write_bytes(gzip.compress(image.to_bytes(), 1, mtime=0))  # isal's bytes can differ from run to run
     return path
 
 
