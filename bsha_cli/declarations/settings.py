@@ -76,6 +76,8 @@ class ChoosesSiblings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class GenotypeSettings(ReadsTables):
+    """The options of `genotypes`. Each field is a flag, and docs/commands.md explains them all."""
+
     mind: float = option(0.1, "Drop people with more missing calls than this.", minimum=0, maximum=1)
     geno: float = option(0.05, "Drop SNPs with more missing calls than this.", minimum=0, maximum=1)
     hwe: float = option(1e-6, "Drop SNPs with an exact Hardy-Weinberg p below this.", minimum=0, maximum=1)
@@ -85,11 +87,13 @@ class GenotypeSettings(ReadsTables):
 
 @dataclass(frozen=True, kw_only=True)
 class FamilySettings(ChoosesRows):
-    """Of `families`."""
+    """The options of `families`. Each field is a flag, and docs/commands.md explains them all."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AtlasSettings(Settings):
+    """The options of `atlas`. Each field is a flag, and docs/commands.md explains them all."""
+
     regions: tuple[str, ...] = option((), "Label codes, ranges or names to keep, such as 1-90.")
     neighbours: Literal[6, 18, 26] = option(6, "Neighbours of a voxel.")
     edges_per_region: float = option(
@@ -99,6 +103,8 @@ class AtlasSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PhenotypeSettings(ChoosesRows):
+    """The options of `phenotypes`. Each field is a flag, and docs/commands.md explains them all."""
+
     columns: tuple[str, ...] = option((), "The traits of --table to use; * is wild (default: every numeric column).")
     region_means: bool = option(False, "Average the images within each of the atlas's regions.")
     raw: bool = option(False, "A number is a number: -9999 in --table, and 0 in --region-means, are not gaps.")
@@ -106,6 +112,8 @@ class PhenotypeSettings(ChoosesRows):
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectSettings(ChoosesSiblings, ChoosesRows):
+    """The options of `project`. Each field is a flag, and docs/commands.md explains them all."""
+
     columns: tuple[str, ...] = option((), "The covariates to use; * is wild, as in 'PC*' (default: every column).")
     formula: str | None = option(None, "The covariates as a formula, such as 'age + I(age**2) + age:sex'.")
     categorical: tuple[str, ...] = option((), "Covariates whose numbers are labels.")
@@ -128,6 +136,8 @@ class ProjectSettings(ChoosesSiblings, ChoosesRows):
 
 @dataclass(frozen=True, kw_only=True)
 class SamplerSettings(Seeded):
+    """The options of `sample`. Each field is a flag, and docs/commands.md explains them all."""
+
     chains: int = option(4, "Markov chains.", minimum=1)
     iterations: int = option(5000, "Sweeps per chain.", minimum=10)
     burn_in: int = option(2000, "Sweeps discarded.", minimum=0)
@@ -173,6 +183,8 @@ class SamplerSettings(Seeded):
 
 @dataclass(frozen=True, kw_only=True)
 class EstimateSettings(ChoosesSiblings, Seeded):
+    """The options of `estimate`. Each field is a flag, and docs/commands.md explains them all."""
+
     method: Method = option("reml", f"The estimator.{_NEEDS}")
     model: TwinModel = option("ace", "Twins: with (ace) or without (ae) a shared environment.", needs=TWINS)
     fwhm: Literal["auto"] | float = option(
@@ -184,6 +196,8 @@ class EstimateSettings(ChoosesSiblings, Seeded):
 
 @dataclass(frozen=True, kw_only=True)
 class PermuteSettings(Seeded):
+    """The options of `permute`. Each field is a flag, and docs/commands.md explains them all."""
+
     permutations: int = option(1000, "Permutations.", minimum=19)
     cluster_p: float = option(0.01, "One-sided p that forms clusters.", above=0, maximum=0.5)
     bootstraps: int = option(1000, "Twins: resamples of families for the summaries' intervals.", minimum=0, needs=TWINS)
@@ -192,11 +206,13 @@ class PermuteSettings(Seeded):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Seeded):
-    """Of `compare`."""
+    """The options of `compare`. Each field is a flag, and docs/commands.md explains them all."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SimulateSettings(Seeded):
+    """The options of `simulate`. Each field is a flag, and docs/commands.md explains them all."""
+
     design: Literal["unrelated", "twins"] = option("unrelated", "Write genotypes, or a table of families.")
     people: int = option(1000, "Unrelated people.", minimum=10)
     snps: int = option(20000, "SNPs.", minimum=10)

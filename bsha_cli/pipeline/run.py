@@ -13,7 +13,19 @@ from bsha_cli.runtime.devices import library_for
 
 
 def run(config: PathLike, *, executor: str = "local", dry_run: bool = False, runtime: Runtime = Runtime()) -> Path:
-    """Bring a config's outputs up to date, "local"ly or on "slurm"; returns their folder."""
+    """Bring a config's outputs up to date, "local"ly or on "slurm"; returns their folder.
+
+    Parameters
+    ----------
+    config : A TOML file with a table for each command.
+    executor : "local" or "slurm".
+    dry_run : Only check everything, and say what each step will need.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.run("study.toml", dry_run=True)
+    """
     if executor not in ("local", "slurm"):
         raise UsageError(f"--executor takes local or slurm, not {executor!r}.")
     plan = Plan(Path(config).absolute() if executor == "slurm" else Path(config), runtime)

@@ -24,7 +24,7 @@ from bsha_cli.stats.study import FOLDS, Study
 _WIDTHS = np.append(0, np.sqrt(2) ** np.arange(1, 11))
 _NOISE_MAPS = 48
 _NOISE_SLACK = 1.05  # the bootstrap gives the variance of the noise only to a few percent
-_AGREEMENT = 1.75  # standard errors, in the adaptive rule
+_AGREEMENT = 1.75  # standard errors, in the adaptive rule; held-out data say whether the rule is used at all
 # Intervals come from the narrowest width that cuts the standard error to this share of a lone voxel's.
 _NARROW = 0.3
 # Within so many voxels of detail that stands out by so many standard errors, they also hold the voxel's own.

@@ -41,7 +41,24 @@ def atlas(
     connectivity: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Put an atlas, a mask or both on the images' grid, and build the voxel graph and the region graph."""
+    """Put an atlas, a mask or both on the images' grid, and build the voxel graph and the region graph.
+
+    Parameters
+    ----------
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha atlas`, as the fields of `AtlasSettings`.
+    atlas : aal90, or a label image. Give a list of two for two hemispheres.
+    labels : A table of the atlas's codes and names.
+    mask : Use only these voxels; alone, they are one region. Give a list of two for two hemispheres.
+    like : One of the study's images, whose grid to use. Give a list of two for two hemispheres.
+    mesh : The mesh of a surface. Give a list of two for two hemispheres.
+    connectivity : A matrix of connections between regions, or adjacent for regions that touch.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.atlas("atlas.h5", atlas="aal90", like="gm/sub-001.nii.gz")
+    """
     paths = {"atlas": atlas, "labels": labels, "mask": mask, "like": like, "mesh": mesh, "connectivity": connectivity}
     with Job("atlas", out, settings, runtime, **paths) as job:
         space = check(job, Outline())

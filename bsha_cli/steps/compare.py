@@ -29,7 +29,19 @@ _FEWEST_PEOPLE = 30
 def compare(
     projected: PathLike, out: PathLike, settings: CompareSettings = CompareSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Score no heritability, one common value, smoothing, BSHA and REML by five-fold held-out likelihood."""
+    """Score no heritability, one common value, smoothing, BSHA and REML by five-fold held-out likelihood.
+
+    Parameters
+    ----------
+    projected : The output of `bsha project`.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha compare`, as the fields of `CompareSettings`.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.compare("projected.h5", "comparison.h5")
+    """
     with Job("compare", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job)
         study = data.study(FOLDS * SamplerSettings().screen_permutations)

@@ -23,7 +23,19 @@ _VALUES_IN_SEGMENT = 2**21
 def estimate(
     projected: PathLike, out: PathLike, settings: EstimateSettings = EstimateSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Estimate h² in every voxel, with tests and intervals where the method has them."""
+    """Estimate h² in every voxel, with tests and intervals where the method has them.
+
+    Parameters
+    ----------
+    projected : The output of `bsha project`.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha estimate`, as the fields of `EstimateSettings`.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.estimate("projected.h5", "smooth.h5", api.EstimateSettings(method="smooth"))
+    """
     with Job("estimate", out, settings, runtime, projected=projected) as job:
         data, estimator = Projected.open(job), ESTIMATORS[settings.method]
         study = data.study(in_memory=estimator.whole_image)

@@ -18,7 +18,19 @@ from bsha_cli.runtime import log
 def families(
     table: PathLike, out: PathLike, settings: FamilySettings = FamilySettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Read twins, siblings and singletons from a long table or APACE's, HCP's, ABCD's or SOLAR's layout."""
+    """Read twins, siblings and singletons from a long table or APACE's, HCP's, ABCD's or SOLAR's layout.
+
+    Parameters
+    ----------
+    table : ID, family and zygosity; or APACE's, HCP's, ABCD's or SOLAR's layout.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha families`, as the fields of `FamilySettings`.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.families("twins.csv", "families.h5")
+    """
     with Job("families", out, settings, runtime, table=table) as job:
         record = check(job, Outline())
         with job.write() as file:

@@ -53,7 +53,22 @@ def genotypes(
     remove: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Apply PLINK's QC to the autosomes, and record the people and SNPs that pass."""
+    """Apply PLINK's QC to the autosomes, and record the people and SNPs that pass.
+
+    Parameters
+    ----------
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha genotypes`, as the fields of `GenotypeSettings`.
+    bfile : Prefix of .bed, .bim and .fam files. Give a list, or put {chr} in it, for one fileset a chromosome.
+    pfile : Prefix of .pgen, .pvar and .psam files. Give a list, or put {chr} in it, for one fileset a chromosome.
+    keep : Use only the people in this list.
+    remove : Leave out the people in this list.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.genotypes("genotypes.h5", api.GenotypeSettings(maf=0.01), bfile="adni")
+    """
     with Job("genotypes", out, settings, runtime, bfile=bfile, pfile=pfile, keep=keep, remove=remove) as job:
         study = check(job, Outline())
         loaded = study.loaded

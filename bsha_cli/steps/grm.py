@@ -38,7 +38,21 @@ def grm(
     gcta: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """The GRM by PLINK's formula, or one of GCTA's or plink2's. With `gcta`, it is also exported."""
+    """The GRM by PLINK's formula, or one of GCTA's or plink2's. With `gcta`, it is also exported.
+
+    Parameters
+    ----------
+    genotypes : The output of `bsha genotypes`.
+    out : The file to write, whose path is returned.
+    settings : Unused, as this command has none.
+    import_ : A GRM from GCTA or plink2, in place of genotypes.
+    gcta : Also write PREFIX.grm.bin, .grm.N.bin and .grm.id.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.grm("genotypes.h5", "grm.h5")
+    """
     with Job("grm", out, settings, runtime, genotypes=genotypes, import_=import_, gcta=gcta) as job:
         known, source = Outline(), job.open(genotypes, "genotypes") if genotypes else None
         if source:

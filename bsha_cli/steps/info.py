@@ -7,7 +7,16 @@ from bsha_cli.formats import PathLike, store
 
 
 def info(file: PathLike) -> dict[str, Any]:
-    """A file's kind and format version, its step's summary, and the history of the steps that led to it."""
+    """A file's kind and format version, its step's summary, and the history of the steps that led to it.
+
+    Parameters
+    ----------
+    file : Any of bsha's HDF5 files.
+
+    Examples
+    --------
+    >>> api.info("posterior.h5")
+    """
     with store.Stored(Path(file), parts=True) as stored:
         return {
             "kind": stored.kind,

@@ -26,7 +26,20 @@ def maps(
     truth: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Write a result's maps in the format that the images came in, with its tables and `summary.json`."""
+    """Write a result's maps in the format that the images came in, with its tables and `summary.json`.
+
+    Parameters
+    ----------
+    result : The output of an analysis, such as `bsha sample` or `estimate`.
+    out : The folder to write, whose path is returned.
+    settings : Unused, as this command has none.
+    truth : The true map of a simulation, to measure the result against.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.maps("posterior.h5", "maps")
+    """
     with Job("maps", out, settings, runtime, result=result, truth=truth) as job:
         found = Result.read(job.open(result, *KINDS))
         summary = {"command": "maps", "kind": found.kind, "fingerprint": job.fingerprint, **found.summary}

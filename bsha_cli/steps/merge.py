@@ -11,7 +11,19 @@ from bsha_cli.jobs import Job, Paths, as_paths
 
 
 def merge(parts: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
-    """Write the file that the whole step would have, from all its parts in any order."""
+    """Write the file that the whole step would have, from all its parts in any order.
+
+    Parameters
+    ----------
+    parts : Every part.
+    out : The file to write, whose path is returned.
+    settings : Unused, as this command has none.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.merge(["part1.h5", "part2.h5"], "posterior.h5")
+    """
     if not as_paths(parts):
         raise UsageError("Give the parts to join.")
     with Job("merge", out, settings, runtime, parts=parts) as job:

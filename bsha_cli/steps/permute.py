@@ -27,7 +27,20 @@ def permute(
     within: Paths = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Test h² > 0 by permutation: uncorrected, by FDR, and family-wise for voxels, clusters and TFCE."""
+    """Test h² > 0 by permutation: uncorrected, by FDR, and family-wise for voxels, clusters and TFCE.
+
+    Parameters
+    ----------
+    projected : The output of `bsha project`.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha permute`, as the fields of `PermuteSettings`.
+    within : Test and correct only inside this mask. Give a list of two for two hemispheres.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.permute("projected.h5", "permutations.h5", api.PermuteSettings(permutations=5000))
+    """
     with Job("permute", out, settings, runtime, projected=projected, within=within) as job:
         data = Projected.open(job)
         if masks := job.paths["within"]:

@@ -93,7 +93,24 @@ def phenotypes(
     table: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Gather images at the atlas's voxels, a few people at a time, or read a table of traits."""
+    """Gather images at the atlas's voxels, a few people at a time, or read a table of traits.
+
+    Parameters
+    ----------
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha phenotypes`, as the fields of `PhenotypeSettings`.
+    atlas : The output of `bsha atlas`.
+    list_ : A table of IDs and image paths (two paths for two hemispheres).
+    pattern : Image paths with {id}, and {hemi} for hemispheres; * is wild.
+    stack : One file with an image for each person. Give a list of two for two hemispheres.
+    ids : The people of `stack`, in order.
+    table : A table of traits, in place of images.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.phenotypes("phenotypes.h5", atlas="atlas.h5", pattern="gm/{id}.nii.gz")
+    """
     paths = {"list_": list_, "pattern": pattern, "stack": stack, "ids": ids, "table": table}
     with Job("phenotypes", out, settings, runtime, atlas=atlas, **paths) as job:
         known = Outline(space=AtlasFile.read(job.open(atlas, "atlas")).space if atlas else None)

@@ -44,7 +44,24 @@ def project(
     reuse: PathLike | None = None,
     runtime: Runtime = Runtime(),
 ) -> Path:
-    """Leave out failed scans, clean every voxel, remove the covariates and, with a GRM, rotate the values."""
+    """Leave out failed scans, clean every voxel, remove the covariates and, with a GRM, rotate the values.
+
+    Parameters
+    ----------
+    relations : The output of `bsha grm` or `bsha families`.
+    phenotypes : The output of `bsha phenotypes`.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha project`, as the fields of `ProjectSettings`.
+    covariates : A table of covariates. Give a list for several.
+    keep : Use only the people in this list.
+    remove : Leave out the people in this list.
+    reuse : An earlier output in another folder, whose eigenvectors may serve.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.project("grm.h5", "phenotypes.h5", "projected.h5", covariates="covariates.csv")
+    """
     paths = {"relations": relations, "phenotypes": phenotypes, "covariates": covariates, "keep": keep, "remove": remove}
     with Job("project", out, settings, runtime, **paths, reuse=reuse) as job:
         related = job.open(relations, *RELATIONS)

@@ -17,7 +17,19 @@ from bsha_cli.runtime import log
 
 
 def qc(projected: PathLike, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
-    """Write `people.tsv`, which holds IDs, and each voxel's mean, SD and coverage among the people analysed."""
+    """Write `people.tsv`, which holds IDs, and each voxel's mean, SD and coverage among the people analysed.
+
+    Parameters
+    ----------
+    projected : The output of `bsha project`.
+    out : The folder to write, whose path is returned.
+    settings : Unused, as this command has none.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.qc("projected.h5", "qc")
+    """
     with Job("qc", out, settings, runtime, projected=projected) as job:
         file = job.open(projected, "projected")
         record = ProjectedFile.read(file)

@@ -15,7 +15,19 @@ from bsha_cli.jobs.provenance import Paths, as_paths, record_of
 
 
 def report(results: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()) -> Path:
-    """Write a page that works offline and names no participant, from any set of results."""
+    """Write a page that works offline and names no participant, from any set of results.
+
+    Parameters
+    ----------
+    results : Outputs of an analysis, such as `bsha sample` or `estimate`.
+    out : The file to write, whose path is returned.
+    settings : Unused, as this command has none.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.report(["posterior.h5", "reml.h5"], "report.html")
+    """
     if not as_paths(results):
         raise UsageError("Give at least one result.")
     with Job("report", out, settings, runtime, results=results) as job:

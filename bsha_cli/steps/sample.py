@@ -19,13 +19,25 @@ from bsha_cli.stats.sampler.plan import WEIGHTS, Plan
 from bsha_cli.stats.sampler.run import Frame, Sampler, pool
 
 _MONITORS = {"mean_h2": "mean h²", "n_active": "the number of active voxels", "log_posterior": "the log posterior"}
-_AGREEMENT = 1.1
+_AGREEMENT = 1.1  # Gelman and Rubin's customary bound on R-hat
 
 
 def sample(
     projected: PathLike, out: PathLike, settings: SamplerSettings = SamplerSettings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise."""
+    """Run the sampler of Zhao, Li and Zhu, screened and tempered unless the settings say otherwise.
+
+    Parameters
+    ----------
+    projected : The output of `bsha project`.
+    out : The file to write, whose path is returned.
+    settings : The flags of `bsha sample`, as the fields of `SamplerSettings`.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.sample("projected.h5", "posterior.h5", api.SamplerSettings(chains=8))
+    """
     with Job("sample", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job)
         if settings.as_published and data.gaps.gapped.any():

@@ -22,7 +22,19 @@ _HEADER = (*PRIORS, "n_selected", "n_gained", "n_lost", "dice", "mean_h2_selecte
 def sensitivity(
     posteriors: Paths, out: PathLike, settings: Settings = Settings(), *, runtime: Runtime = Runtime()
 ) -> Path:
-    """Tabulate each posterior's selected voxels against the first one's."""
+    """Tabulate each posterior's selected voxels against the first one's.
+
+    Parameters
+    ----------
+    posteriors : Outputs of `bsha sample`; the first is the baseline.
+    out : The file to write, whose path is returned.
+    settings : Unused, as this command has none.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.sensitivity(["default.h5", "sparser.h5"], "sensitivity.tsv")
+    """
     with Job("sensitivity", out, settings, runtime, posteriors=posteriors) as job:
         job.output.guard_text(job.out.is_file() and _starts_with(job.out, "\t".join(_HEADER).encode()))
         results = [Result.read(job.open(path, "posterior")) for path in as_paths(posteriors)]

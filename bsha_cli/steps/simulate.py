@@ -49,7 +49,18 @@ truth = "true_h2.nii.gz"
 
 
 def simulate(out: PathLike, settings: SimulateSettings = SimulateSettings(), *, runtime: Runtime = Runtime()) -> Path:
-    """Write genotypes or families, images, covariates, an atlas, the true map and a config that runs them."""
+    """Write genotypes or families, images, covariates, an atlas, the true map and a config that runs them.
+
+    Parameters
+    ----------
+    out : The folder to write, whose path is returned.
+    settings : The flags of `bsha simulate`, as the fields of `SimulateSettings`.
+    runtime : Threads, memory and the like, which do not change the result.
+
+    Examples
+    --------
+    >>> api.simulate("study", api.SimulateSettings(design="twins", lifelike=True))
+    """
     _check_settings(settings)
     with Job("simulate", out, settings, runtime) as job:
         rng = stream(settings.seed, Stream.SIMULATION)
