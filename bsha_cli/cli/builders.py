@@ -9,7 +9,6 @@ import click
 from click.core import ParameterSource
 
 from bsha_cli.cli.faults import reporting
-from bsha_cli.common.guards import refuse_input
 from bsha_cli.declarations.commands import COMMANDS, SUMMARIES, Command, Input
 from bsha_cli.declarations.options import flag, is_switch, metavar
 from bsha_cli.declarations.settings import Runtime
@@ -84,6 +83,8 @@ def _typed(given: dict[str, Any], settings: type) -> dict[str, Any]:
 
 
 def _task(command: Command, out: Path, config: Path | None, **given: Any) -> Task:
+    from bsha_cli.jobs import refuse_input  # with h5py, which help does not need
+
     refuse_input(out, [config] if config else [])
     section = Section.read(config, command) if config else Section(command, {}, {})
     paths = section.paths_under({each.name: given[each.name] for each in command.inputs if given[each.name]})

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import fields
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import UsageError
@@ -39,7 +38,7 @@ class Sizes(NamedTuple):
     absent: int = 0  # the most people who lack one trait of a table
 
 
-class Design(ABC):
+class Design(Protocol):
     """With no arguments, a design knows nothing yet of its people.
 
     `HAS` is what options and estimators may need of it, and `SOURCE` what its REML cites. `ENTRIES` are those
@@ -53,7 +52,8 @@ class Design(ABC):
     BYTES_PER_VOXEL: ClassVar[dict[str, int]]
     SUMMARIES: ClassVar[tuple[str, ...]] = ()  # the names of its `image_summaries`
     # Once prepared: what outputs that can share its dear work have in common, and what tells their bases apart.
-    spectrum_key = signature = ""
+    spectrum_key: str = ""
+    signature: str = ""
 
     @classmethod
     def read(cls, file: Stored) -> Self:
@@ -69,28 +69,24 @@ class Design(ABC):
         if given := [flag(name) for name in job.settings.given if name in foreign and getattr(job.settings, name)]:
             raise UsageError(f"{' and '.join(given)} would have no effect, as this study has {self.HAS}.")
 
-    def require_identifiable(self, shared_environment: bool = True, shuffled: bool = False) -> None:  # noqa: B027
+    def require_identifiable(self, shared_environment: bool = True, shuffled: bool = False) -> None:
         """Refuse an analysis that these people cannot support."""
 
-    @abstractmethod
     def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> tuple[Cohort, Tree]:
         """Settle the people and get ready to `residualise`; returns them, and its `ENTRIES`."""
 
-    @abstractmethod
     def residualise(self, cleaned: Cleaned, gaps: Array | None) -> Residuals: ...
 
     def turn(self, part: Stored, first: Tree) -> Array | None:
         """The rotation that takes a `part` of `project` to the basis of the `first` part's entries, if they differ."""
         return None
 
-    def watch(self, values: Array) -> None:  # noqa: B027
+    def watch(self, values: Array) -> None:
         """See some voxels' projected values, on their way to the file."""
 
-    @abstractmethod
     def conclude(self, job: Job[Any], entries: Tree) -> float:
         """Record what the whole image shows; returns the standard error of one voxel's h²."""
 
-    @abstractmethod
     def load(self, data: Projected, shuffled: bool = False) -> Study:
         """The study under the settings of `data.job`. Say `shuffled` if it is to be permuted."""
 
@@ -99,19 +95,16 @@ class Design(ABC):
         return ""
 
     def as_published(self, data: Projected, study: Any) -> Parameters:
-        raise NotImplementedError
+        raise UsageError(f"The paper has no model for a study with {self.HAS}.")
 
     def image_summaries(self, data: Projected, study: Any) -> ImageSummaries | None:
         return None
 
-    @abstractmethod
     def projection_bytes(self, sizes: Sizes) -> tuple[float, float]:
         """The memory and the disk that it adds to `project`."""
 
-    @abstractmethod
     def analysis_bytes(self, sizes: Sizes, holds: str) -> float: ...
 
-    @abstractmethod
     def describe(self, facts: Tree) -> Description:
         """From the settings and the summary of `project`."""
 

@@ -10,10 +10,8 @@ from bsha_cli.common.arrays import Array, ChosenRows, Rows
 from bsha_cli.common.errors import number_of
 from bsha_cli.designs.design import Design, Sizes, design_of
 from bsha_cli.designs.outline import Outline
-from bsha_cli.formats import Space, store
-from bsha_cli.formats.grids import CiftiGrid, SurfaceGrid
+from bsha_cli.formats import CiftiGrid, Space, Style, SurfaceGrid, store
 from bsha_cli.formats.records import ProjectedFile
-from bsha_cli.formats.styles import Style
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import log, thread_count, use_threads
 from bsha_cli.stats.gaps import Gaps

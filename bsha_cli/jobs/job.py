@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, Self, TypeVar
@@ -35,7 +35,7 @@ class Job(Generic[S]):
         self.command, self.out, self.settings, self.runtime = COMMANDS[command], Path(out), settings, runtime
         self.paths = {each.name: provenance.as_paths(paths.get(each.name)) for each in self.command.inputs}
         self.journal = Journal(store.Step(command, settings=asdict(settings)))
-        self.output = Output(self.out, runtime, lambda: provenance.files_to_spare(command, self.paths, settings))
+        self.output = Output(self.out, runtime, cache(lambda: provenance.files_to_spare(command, self.paths, settings)))
         self.room = Room(command, self.out, runtime)
         self.stack = ExitStack()
         if runtime.part and not self.command.splits:

@@ -12,8 +12,7 @@ from typing import Any
 from bsha_cli import __version__
 from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.commands import COMMANDS
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.formats import imagelists, store
 from bsha_cli.formats.files import PathLike, require_file, with_suffix
 from bsha_cli.formats.folders import own_files, read_summary

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from bsha_cli.common.errors import InputError, some
-from bsha_cli.formats import store
-from bsha_cli.formats.files import atomic_output
+from bsha_cli.formats import atomic_output, store
 from bsha_cli.formats.folders import own_files, read_summary
 from bsha_cli.formats.seals import checksum
 from bsha_cli.jobs.provenance import record_of

@@ -6,8 +6,7 @@ from typing import Any
 
 from bsha_cli.common.errors import BshaError, UsageError
 from bsha_cli.declarations.commands import ANALYSES, COMMANDS
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.pipeline.config import Section, beside, read_toml, table_of, unknown_tables
 from bsha_cli.pipeline.tasks import Task
 from bsha_cli.steps.sensitivity import PRIORS

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bsha_cli.declarations.commands import COMMANDS
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.runtime.progress import log
 
 

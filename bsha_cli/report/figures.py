@@ -12,8 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats import Tree
-from bsha_cli.formats.styles import Style
+from bsha_cli.formats import Style, Tree
 from bsha_cli.report.views import View
 
 COLOURS = ListedColormap(colormaps["inferno_r"](np.linspace(0.06, 0.92, 255)))

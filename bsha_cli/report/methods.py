@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from bsha_cli.declarations.estimators import ESTIMATORS
-from bsha_cli.formats import Step
-from bsha_cli.formats.results import Result
+from bsha_cli.formats import Result, Step
 
 _REFERENCES = {
     "Chen et al.": "Chen X, Nichols T, Viding E, Jones A. Heritability estimation by non-negative least squares "

@@ -18,11 +18,9 @@ from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import number_of
 from bsha_cli.declarations.commands import COMMANDS
 from bsha_cli.designs import Description, design_of
-from bsha_cli.formats import Space, Step, Tree
-from bsha_cli.formats.grids import TraitGrid, VolumeGrid
+from bsha_cli.formats import STANDARD, Space, Step, Style, TraitGrid, Tree, VolumeGrid
 from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import BLANK_SEAL
-from bsha_cli.formats.styles import STANDARD, Style
 from bsha_cli.report import figures, methods, tables, viewer
 from bsha_cli.report.views import Lattice, View, surface_views
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats.results import Result
+from bsha_cli.formats import Result
 from bsha_cli.stats.spatial.graph import Graph
 
 Columns = dict[str, Any]

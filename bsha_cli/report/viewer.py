@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats import Space
-from bsha_cli.formats.styles import Style
+from bsha_cli.formats import Space, Style
 from bsha_cli.report import figures
 from bsha_cli.report.views import Lattice, View
 

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats import Space
-from bsha_cli.formats.grids import CiftiGrid, SurfaceGrid, VolumeGrid
+from bsha_cli.formats import CiftiGrid, Space, SurfaceGrid, VolumeGrid
 
 _PIXELS = 204
 # Towards the viewer, and up.

@@ -11,15 +11,13 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.common.errors import InputError, UsageError
-from bsha_cli.common.guards import refuse_input
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.designs import Outline, design_of
 from bsha_cli.formats import People, plink, store
 from bsha_cli.formats.files import PathLike, with_suffix
 from bsha_cli.formats.grm import GCTA_SUFFIXES, OutsideGrm, triangle_size, write_gcta
 from bsha_cli.formats.records import GenotypesFile, GrmFile
-from bsha_cli.jobs import Job, provenance
+from bsha_cli.jobs import Job, provenance, refuse_input
 from bsha_cli.runtime import Progress, log, pmap, thread_count
 from bsha_cli.runtime.devices import free_memory
 from bsha_cli.stats.genetics.grm import GrmBand, equal_bands

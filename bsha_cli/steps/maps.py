@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.formats import PathLike
 from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.images import open_image

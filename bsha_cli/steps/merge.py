@@ -4,8 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from bsha_cli.common.errors import InputError, UsageError, some
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job, Paths, as_paths
 

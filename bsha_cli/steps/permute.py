@@ -10,8 +10,7 @@ from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.settings import PermuteSettings, Runtime
 from bsha_cli.designs import Outline, design_of
 from bsha_cli.designs.projected import Projected, anatomy_of, counted, write_result
-from bsha_cli.formats import PathLike, Space, store
-from bsha_cli.formats.grids import TraitGrid
+from bsha_cli.formats import PathLike, Space, TraitGrid, store
 from bsha_cli.jobs import Job, Paths
 from bsha_cli.runtime import log, track
 from bsha_cli.stats.permutation import CORRECTIONS, FamilyWiseTests, batches, generators

@@ -13,9 +13,7 @@ from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.common.errors import Advice, InputError, UsageError, number_of, some
 from bsha_cli.declarations.settings import PhenotypeSettings, Runtime
 from bsha_cli.designs import Outline
-from bsha_cli.formats import People, Space, imagelists, store
-from bsha_cli.formats.files import PathLike, draft_of
-from bsha_cli.formats.grids import Grid, TraitGrid
+from bsha_cli.formats import Grid, PathLike, People, Space, TraitGrid, draft_of, imagelists, store
 from bsha_cli.formats.images import Image, is_gifti, open_hemispheres
 from bsha_cli.formats.records import AtlasFile, PhenotypesFile
 from bsha_cli.formats.tables import read_ids, read_tables, without_codes

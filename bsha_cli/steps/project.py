@@ -13,8 +13,7 @@ from bsha_cli.cohort.survey import Survey, tell_cleaning
 from bsha_cli.common.arrays import Array, Rows, blocks
 from bsha_cli.common.errors import InputError, number_of
 from bsha_cli.declarations.settings import ProjectSettings, Runtime
-from bsha_cli.designs import Outline
-from bsha_cli.designs.design import RELATIONS, Design, Sizes, design_of
+from bsha_cli.designs import RELATIONS, Design, Outline, Sizes, design_of
 from bsha_cli.formats import PathLike, People, store
 from bsha_cli.formats.cells import read_cells
 from bsha_cli.formats.lists import listed

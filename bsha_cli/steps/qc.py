@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.common.errors import InputError
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
 from bsha_cli.formats import PathLike, store
 from bsha_cli.formats.folders import history_summary
 from bsha_cli.formats.records import ProjectedFile

@@ -4,10 +4,8 @@ from pathlib import Path
 
 from bsha_cli.common.errors import UsageError
 from bsha_cli.declarations.commands import COMMANDS
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
-from bsha_cli.formats import store
-from bsha_cli.formats.files import PathLike, atomic_output
+from bsha_cli.declarations.settings import Runtime, Settings
+from bsha_cli.formats import PathLike, atomic_output, store
 from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import seal
 from bsha_cli.jobs import Job

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from bsha_cli.common.errors import InputError
-from bsha_cli.declarations.options import Settings
-from bsha_cli.declarations.settings import Runtime
+from bsha_cli.declarations.settings import Runtime, Settings
+from bsha_cli.formats import Result
 from bsha_cli.formats.files import PathLike, draft_of, publish, target_of
-from bsha_cli.formats.results import Result
 from bsha_cli.formats.seals import BLANK_SEAL, seal
 from bsha_cli.formats.tables import write_tsv
 from bsha_cli.jobs import Job, Paths, as_paths

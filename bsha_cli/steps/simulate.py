@@ -10,8 +10,7 @@ import numpy as np
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import Runtime, SimulateSettings
 from bsha_cli.designs import design_of
-from bsha_cli.formats import PathLike
-from bsha_cli.formats.grids import VolumeGrid
+from bsha_cli.formats import PathLike, VolumeGrid
 from bsha_cli.formats.tables import write_columns, write_tsv
 from bsha_cli.formats.writers import write_map
 from bsha_cli.jobs import Job

@@ -56,7 +56,8 @@ def test_a_released_study_goes_on(study, twins, program, version):
         ("permute", "old.h5", "--permutations", "19", "--part", "1/1", "-o", "shuffles.h5"),
         ("estimate", "old.h5", "--method", "mmhe", "--part", "1/1", "-o", "voxels.h5"),
     )
-    script = "import sys, json; from bsha_cli.cli.main import main\nfor c in json.load(sys.stdin): main(c, standalone_mode=False)"
+    script = "import sys, json; from bsha_cli.cli.main import main\n"
+    script += "for c in json.load(sys.stdin): main(c, standalone_mode=False)"
     subprocess.run([sys.executable, "-c", script], input=json.dumps(commands, default=str), text=True, check=True)
     kinds = {info(path)["kind"] for path in Path().glob("*.h5")}
     assert kinds == {command.kind for command in COMMANDS.values() if command.name in RELEASED_COMMANDS}

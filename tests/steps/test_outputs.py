@@ -179,10 +179,8 @@ def test_the_memory_that_is_asked_for_holds_the_basis_that_shuffles_people():
 def test_help_imports_nothing_heavy():
     code = "import sys; from bsha_cli.cli.main import main; main(sys.argv[1:], standalone_mode=False)"
     code += "; assert 'numpy' not in sys.modules"
-    for arguments in (["--help"], ["sample", "--help"]):
+    for words in (["--help"], ["sample", "--help"]):
         assert (
             "Usage"
-            in subprocess.run(
-                [sys.executable, "-c", code, *arguments], check=True, capture_output=True, text=True
-            ).stdout
+            in subprocess.run([sys.executable, "-c", code, *words], check=True, capture_output=True, text=True).stdout
         )

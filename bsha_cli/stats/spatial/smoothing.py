@@ -25,16 +25,15 @@ class Smoother:
     def of(cls, anatomy: Anatomy) -> Self:
         size, (a, b) = len(anatomy.region), anatomy.edges.T
         squares = np.sum((anatomy.coordinates[a] - anatomy.coordinates[b]) ** 2, axis=1, dtype=float)
-        usual = float(np.median(squares)) or 1.0
         # In a full neighbourhood, these weights spread heat by 2 mm² along each axis in unit time.
-        flat, per_edge = np.broadcast_to(anatomy.on_surface, size), np.empty(size)
-        for kind in np.unique(flat):
-            per_edge[flat == kind] = 2 * (3 - kind) / np.quantile(anatomy.graph.degree[flat == kind], 0.75).clip(1)
-        weights = per_edge[a] / np.maximum(squares, usual / 4)
+        flat, weights = np.broadcast_to(anatomy.on_surface, size), np.empty(len(a))
+        for kind in np.unique(flat[a]):
+            own, degree = squares[flat[a] == kind], np.quantile(anatomy.graph.degree[flat == kind], 0.75).clip(1)
+            weights[flat[a] == kind] = 2 * (3 - kind) / degree / np.maximum(own, (np.median(own) or 1.0) / 4)
         flow = sparse.coo_array((np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)).tocsr()
         outflow = flow.sum(axis=1)
         step = 2 * (flow + sparse.diags_array(outflow.max() - outflow)) / outflow.max()
-        return cls(step.astype(np.float32).tocsr(), float(outflow.max()), float(np.sqrt(usual)))
+        return cls(step.astype(np.float32).tocsr(), float(outflow.max()), float(np.sqrt(np.median(squares) or 1.0)))
 
     def __call__(self, values: Array, fwhms: Array) -> Array:
         """(widths, V): the map `values` smoothed to each of `fwhms`, in the coordinates' unit."""
