@@ -6,11 +6,9 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.stats.kernels import kernel
+from bsha_cli.stats.kernels import find_root, kernel
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,7 @@ class Graph:
     def clusters(self, chosen: Array) -> tuple[Array, Array]:
         """The nodes of the mask `chosen`, and for each the number of its connected cluster, from 0."""
         nodes = np.flatnonzero(chosen)
-        place = np.full(self.size + 1, -1, np.int32)
-        place[nodes] = np.arange(len(nodes))
-        ends = place[self.neighbours[nodes]]
-        linked = ends >= 0
-        links = (np.ones(linked.sum()), ends[linked], np.append(0, np.cumsum(linked.sum(axis=1))).astype(np.int32))
-        return nodes, csgraph.connected_components(sparse.csr_array(links, (len(nodes),) * 2), directed=False)[1]
+        return nodes, _label(nodes, self.neighbours, np.full(self.size + 1, len(nodes), np.uint32))
 
 
 @kernel
@@ -84,6 +77,27 @@ def _colour(neighbours: Array, colours: Array, barred_for: Array) -> None:
         while barred_for[colour] == node:
             colour += 1
         colours[node] = colour
+
+
+@kernel
+def _label(nodes: Array, neighbours: Array, place: Array) -> Array:
+    """Union-find. With SciPy's `connected_components` in its place, `permute` takes a quarter longer."""
+    parent = np.empty(len(nodes), np.uint32)
+    for i in range(len(nodes)):
+        place[nodes[i]] = parent[i] = i
+        for k in range(neighbours.shape[1]):
+            other = place[neighbours[nodes[i], k]]
+            if other < i:
+                a, b = find_root(parent, parent[i]), find_root(parent, other)
+                parent[max(a, b)] = min(a, b)
+    count = 0
+    for i in range(len(nodes)):  # a parent precedes its children, so it already holds its label
+        if parent[i] == i:
+            parent[i] = count
+            count += 1
+        else:
+            parent[i] = parent[parent[i]]
+    return parent
 
 
 def lattice_edges(voxels: Array, neighbours: int = 6) -> Array:
