@@ -9,6 +9,7 @@ from bsha_cli.designs.families import simulation as twins
 from bsha_cli.simulate.anatomy import cube
 from bsha_cli.simulate.noise import Texture
 from bsha_cli.simulate.truth import true_map
+from bsha_cli.stats.compare import Contest, Verdict
 from bsha_cli.stats.sampler.run import Sampler
 from tests import arrays
 
@@ -34,6 +35,11 @@ def fitted(study, method, **settings):
 
 def sampled(study, truth, settings=SHORT):
     return Sampler(study, truth.anatomy, settings).run()[1].maps
+
+
+def verdict(study, truth):
+    contest = Contest(study, truth.anatomy, 1)
+    return Verdict(np.array([contest.scores(fold) for fold in range(5)])).best
 
 
 def rmse(h2, truth):

@@ -177,6 +177,11 @@ class SamplerSettings(Seeded):
             raise UsageError("--a0, --b0, --a1 and --b1 set the paper's priors, so they need --as-published.")
 
     @property
+    def keeps_levels(self) -> bool:
+        """Whether each place learns its own distribution of h²."""
+        return self.dirichlet and not self.as_published
+
+    @property
     def screens(self) -> bool:
         return self.screen and not self.as_published
 

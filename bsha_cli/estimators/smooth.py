@@ -4,14 +4,20 @@ from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import EstimateSettings
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import log
-from bsha_cli.stats.smooth import Pooling
+from bsha_cli.stats.pooling.pyramid import Pyramid
+from bsha_cli.stats.pooling.smooth import Pooling
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.study import Study
 
 
 def fit(study: Study, anatomy: Anatomy, job: Job[EstimateSettings]) -> dict[str, Array]:
     pooling = Pooling.of(study, anatomy, job.settings.seed, None if job.settings.fwhm == "auto" else job.settings.fwhm)
-    job.summary.update(fwhm=pooling.fwhm, adaptive=pooling.adaptive)
-    narrowing = ", narrowing where the map changes sharply" if pooling.adaptive else ""
-    log.info(f"Pooling over a width (FWHM) of {pooling.fwhm:.1f} mm{narrowing}.")
+    if pooling.fwhm is None:
+        scales = pooling.scales[0]
+        job.summary["fwhm"] = fwhm = float(scales.widths[Pyramid(pooling.moments[0], scales).best_width])
+        job.summary["description"] = (
+            "pooling the unclipped moment estimate over a pyramid of smoothing widths, each kept where its local "
+            "energy passed that of bootstrapped noise"
+        )
+        log.info(f"Pooling over many widths, narrower at edges. The best single width (FWHM) would be {fwhm:.1f} mm.")
     return pooling.maps()

@@ -38,7 +38,10 @@ class Plan:
         if "qc" in self.config:
             self._add("qc", "qc", projected=projected)
         results = []
-        for name in [each.name for each in ANALYSES if each.name in self.config] or ["sample"]:
+        if not any(each.name in self.config for each in ANALYSES):
+            traits = not inputs or table_of(self.config, "phenotypes", self.path).get("region_means")
+            self.config |= {"sample": {}, "estimate": {"method": "reml" if traits else "smooth"}, "compare": {}}
+        for name in [each.name for each in ANALYSES if each.name in self.config]:
             outs = self._add(name, projected=projected)
             if name == "sample" and len(outs) > 1:
                 self._add("sensitivity", "sensitivity.tsv", posteriors=outs)

@@ -18,6 +18,10 @@ _REFERENCES = {
     "Zhao et al. 2020": "Zhao Y, Li T, Zhu H (2020). Bayesian sparse heritability analysis with high-dimensional "
     "neuroimaging phenotypes. Biostatistics.",
 }
+_MEANS = (
+    "Regional and overall means of h² are those of the unclipped moment estimates, with 95% intervals from a sandwich "
+    "variance that allows for the correlation between places."
+)
 Wording = Callable[[Step], str]
 
 
@@ -29,6 +33,9 @@ def steps_of(results: Sequence[Result]) -> list[Step]:
 def paragraph(results: Sequence[Result], wording: Wording) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     steps = steps_of(results)
-    text = " ".join([*filter(None, map(wording, steps)), f"The software was bsha {steps[-1].versions['bsha']}."])
+    means = [_MEANS] if any("whole_h2" in step.summary for step in steps) else []
+    text = " ".join(
+        [*filter(None, map(wording, steps)), *means, f"The software was bsha {steps[-1].versions['bsha']}."]
+    )
     known = _REFERENCES | {each.citation: each.reference for each in ESTIMATORS.values() if each.reference}
     return text, sorted(reference for citation, reference in known.items() if citation in text)

@@ -24,7 +24,15 @@ from bsha_cli.formats.seals import BLANK_SEAL
 from bsha_cli.report import figures, methods, tables, viewer
 from bsha_cli.report.views import Lattice, View, surface_views
 
-_HEADINGS = {"n_voxels": "Size", "region": "Region of peak", "trait": "Trait", "x": "x", "y": "y", "z": "z"}
+_HEADINGS = {
+    "n_voxels": "Size",
+    "region": "Region of peak",
+    "regions": "Regions covered",
+    "trait": "Trait",
+    "x": "x",
+    "y": "y",
+    "z": "z",
+}
 _MOST_CLUSTERS, _MOST_ROWS = 15, 200
 
 
@@ -75,10 +83,21 @@ def _table(columns: tables.Columns, styles: dict[str, Style], most: int) -> Tree
     for name, style in styles.items():
         known |= {name: style, f"mean_{name}": style._replace(label=f"Mean {style.label}")}
         known[f"peak_{name}"] = style if style.is_p else style._replace(label=f"Peak {style.label}")
-    shown = [name for name in columns if name in known]
-    count = len(columns[shown[0]])
-    rows = [[_cell(columns[name][row], name, known[name].is_p) for name in shown] for row in range(min(count, most))]
-    return {"headings": [known[name].label for name in shown], "rows": rows, "more": count - len(rows)}
+    shown = {known[name].label: values for name, values in columns.items() if name in known}
+    return _rows(shown, most, [style.label for style in known.values() if style.is_p])
+
+
+def _rows(columns: tables.Columns, most: int, p_values: Sequence[str] = ()) -> Tree:
+    """For the template, from columns by their headings."""
+    count = len(next(iter(columns.values())))
+    rows = [
+        [_cell(own[row], name, name in p_values) for name, own in columns.items()] for row in range(min(count, most))
+    ]
+    return {"headings": list(columns), "rows": rows, "more": count - len(rows)}
+
+
+def _first_few(names: list[str]) -> str:
+    return "; ".join(names[:4]) + (f"; and {len(names) - 4:,} more" if len(names) > 4 else "")
 
 
 @dataclass(frozen=True)
@@ -123,13 +142,33 @@ class StudySection:
 
     @cached_property
     def estimates(self) -> dict[str, Result]:
-        return {name: result for name, result in self.mapped.items() if result.main == "h2"}
+        return {name: result for name, result in self.ranked.items() if result.main == "h2"}
 
     @cached_property
     def lead(self) -> str:
-        """The result to show first: the one that `compare` advises, if it is here."""
-        advised = self.comparison and self.comparison["best"]
-        return max(self.mapped, key=lambda name: self.mapped[name].summary["method"] == advised)
+        """The result to show first: the one that `compare` scores best."""
+        gains = {row["method"]: row["gain"] for row in (self.comparison or {}).get("scores", ())}
+        return max(self.mapped, key=lambda name: gains.get(self.mapped[name].summary["method"], -np.inf))
+
+    @property
+    def ranked(self) -> dict[str, Result]:
+        return {name: self.mapped[name] for name in sorted(self.mapped, key=lambda name: name != self.lead)}
+
+    @property
+    def findings(self) -> list[str]:
+        """The advice, and then the leading map's. The mean that the estimates share is said once."""
+        findings = [
+            result.summary["finding"] for result in (*(r for r in self.results if not r.maps), *self.ranked.values())
+        ]
+        said: set[str] = set()
+        for place, finding in enumerate(findings):
+            first, _, rest = finding.partition("). ")
+            findings[place] = rest if rest and first in said else finding
+            said.add(first)
+        return findings
+
+    def _extra(self, name: str) -> Tree:
+        return next((result.extras[name] for result in self.ranked.values() if name in result.extras), {})
 
     def _aligned(self, result: Result, values: Array) -> Array:
         """A result's map on the section's voxels, with NaN where it has none."""
@@ -163,8 +202,7 @@ class StudySection:
 
     def viewer(self) -> Tree:
         layers = []
-        for name in sorted(self.mapped, key=lambda name: name != self.lead):
-            result = self.mapped[name]
+        for name, result in self.ranked.items():
             selected = self._aligned(result, result.selected) > 0
             for key in dict.fromkeys([result.main, *result.shown_in("viewer", "readout")]):
                 values = self._aligned(result, result.maps[key])
@@ -177,18 +215,29 @@ class StudySection:
         return viewer.viewer_data(self.space, self._geometry, layers, start) | {"masked": masked}
 
     def regions(self) -> Tree:
-        """The paper's Table 2: the regions in which some method selects something."""
-        each = [tables.regions(result) for result in self.mapped.values()]
-        counts = np.array([columns["n_selected"] for columns in each])
-        order = [row for row in np.lexsort(-counts[::-1]) if counts[:, row].any()]
-        rows = []
-        for row in order[:_MOST_ROWS]:
-            rows.append([_cell(each[0][name][row], name) for name in ("region", "x", "y", "z", "n_voxels")])
-            rows[-1] += [_cell(own[name][row]) for own in each for name in own if name.endswith("_selected")]
-        return {"rows": rows, "more": len(order) - len(rows)}
+        """Each region's mean h², the highest first, and what each method selects in it."""
+        each, means = {name: tables.regions(result) for name, result in self.ranked.items()}, self._extra("regions")
+        counts, first = np.array([own["n_selected"] for own in each.values()]), each[self.lead]
+        order = np.argsort(-means["region_h2"], kind="stable") if means else np.lexsort(-counts[::-1])
+        order = order[(first["n_voxels"] if means else counts.sum(axis=0))[order] > 0]
+        columns = {"Region": first["region"], **dict(zip(("Mean h²", "95% from", "to"), means.values(), strict=False))}
+        columns |= {axis: first[axis] for axis in "xyz"} | {"Size": first["n_voxels"]}
+        columns |= {f"Selected: {name}": own["n_selected"] for name, own in each.items()}
+        return _rows({heading: np.asarray(values)[order] for heading, values in columns.items()}, _MOST_ROWS)
+
+    def hemispheres(self) -> Tree | None:
+        if not (found := self._extra("hemispheres")):
+            return None
+        order = np.argsort(-found["logp"], kind="stable")
+        headings = {"pair": "Pair", "difference": "Left − right", "difference_lower": "95% from"}
+        headings |= {"difference_upper": "to", "logp": "p", "logp_fdr": "FDR p"}
+        return _rows({heading: found[name][order] for name, heading in headings.items()}, _MOST_ROWS, ("p", "FDR p"))
 
     def clusters(self, result: Result) -> Tree:
-        return _table(tables.clusters(result), result.styles, _MOST_CLUSTERS)
+        columns = tables.clusters(result)
+        columns.pop("mean_h2", None)  # that of selected voxels overstates it
+        columns["regions"] = [_first_few(text.split("; ")) for text in columns["regions"]]
+        return _table(columns, result.styles, _MOST_CLUSTERS)
 
     def traits(self, result: Result) -> Tree:
         order = np.argsort(-result.maps.get("h2", result.strength), kind="stable")

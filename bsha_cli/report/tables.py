@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats import Result
+from bsha_cli.formats import Result, Space
 from bsha_cli.stats.spatial.graph import Graph
 
 Columns = dict[str, Any]
@@ -17,13 +17,14 @@ def _means(groups: Array, values: Array, count: int) -> Array:
 
 
 def regions(result: Result) -> Columns:
-    """The paper's Table 2: for each region, how many voxels are selected and their mean."""
+    """Each region's mean h² and, as in the paper's Table 2, how many voxels are selected and their mean."""
     space, selected = result.space, result.selected
     count = len(space.region_names)
     columns: Columns = {
         "region": space.region_names,
         "code": space.region_codes,
         "n_voxels": np.bincount(space.region, minlength=count),
+        **result.extras.get("regions", {}),
         "n_selected": np.bincount(space.region[selected], minlength=count),
     }
     if not result.styles[main := result.main].is_p:
@@ -35,6 +36,15 @@ def regions(result: Result) -> Columns:
         axis: _means(space.region, values, count).round(1)
         for axis, values in zip("xyz", space.coordinates.T, strict=True)
     }
+
+
+def _regions_covered(space: Space, voxels: Array, cluster: Array) -> list[str]:
+    """For each cluster, such as "Insula_L (120); Putamen_L (31)": its voxels in each region, the most first."""
+    pairs, counts = np.unique([cluster, space.region[voxels]], axis=1, return_counts=True)
+    listed: list[list[str]] = [[] for _ in np.bincount(cluster)]
+    for place in np.argsort(-counts, kind="stable"):
+        listed[pairs[0, place]].append(f"{space.region_names[pairs[1, place]]} ({counts[place]})")
+    return ["; ".join(each) for each in listed]
 
 
 def clusters(result: Result) -> Columns:
@@ -51,6 +61,7 @@ def clusters(result: Result) -> Columns:
     columns: Columns = {"cluster": np.arange(len(sizes)) + 1, "n_voxels": sizes[order]}
     columns |= dict(zip("xyz", space.coordinates[peaks].astype(float).round(1).T, strict=True))
     columns["region"] = [space.region_names[region] for region in space.region[peaks]]
+    columns["regions"] = np.array(_regions_covered(space, voxels, cluster), object)[order]
     if not result.styles[main].is_p:
         columns[f"mean_{main}"] = _means(cluster, maps[main][voxels], len(sizes))[order]
     return columns | {f"peak_{name}": maps[name][peaks] for name in result.shown_in("peaks")}

@@ -1,15 +1,16 @@
-"""Which map to believe: each method's held-out likelihood, with every choice made again inside each fold."""
+"""Which map to believe: each method's held-out likelihood, with its choices made without the held-out data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SamplerSettings
-from bsha_cli.stats.sampler.run import Sampler
-from bsha_cli.stats.smooth import Pooling
+from bsha_cli.runtime import Checkpoints
+from bsha_cli.stats.pooling.smooth import Pooling
+from bsha_cli.stats.sampler.run import Sampler, pool
 from bsha_cli.stats.spatial.anatomy import Anatomy
-from bsha_cli.stats.study import Moments, Study
+from bsha_cli.stats.study import FOLDS, Moments, Study
 
 # The simplest first, so that a tie goes to it.
 METHODS = ("none", "constant", "reml", "smooth", "bsha")
@@ -21,24 +22,36 @@ def common_h2(study: Moments) -> float:
     return float(study.constrain(study.moments().mean(axis=0, dtype=np.float64, keepdims=True))["h2"][0])
 
 
-def fit_all(study: Study, anatomy: Anatomy, seed: int) -> dict[str, Array]:
-    """Each method's map of h². Two short chains are enough for BSHA's, and a table has nothing to smooth."""
-    short = SamplerSettings(chains=2, iterations=600, burn_in=200, seed=seed)
-    reml = study.reml_h2()
-    return {
-        "none": np.zeros(study.n_voxels),
-        "constant": np.full(study.n_voxels, common_h2(study)),
-        "smooth": Pooling.of(study, anatomy, seed).h2() if len(anatomy.edges) else reml,
-        "bsha": Sampler(study, anatomy, short).run()[1].maps["h2"],
-        "reml": reml,
-    }
+class Contest:
+    """The folds share the noise's smoothness, the screen's null distribution and one search for BSHA's weight.
 
+    A fold takes the weight that the other folds' scores choose, which spares a search inside each.
+    """
 
-def score_fold(study: Study, anatomy: Anatomy, fold: int, seed: int) -> Array:
-    """The held-out log likelihood of each of `METHODS`, less that of no heritability."""
-    training, held_out = study.hold_out(fold)
-    maps = fit_all(training, anatomy, seed)
-    return np.array([held_out.score(maps[method]) for method in METHODS])
+    def __init__(self, study: Study, anatomy: Anatomy, seed: int, checkpoints: Checkpoints | None = None) -> None:
+        short = SamplerSettings(chains=2, iterations=200, burn_in=100, seed=seed)
+        self.sampler = Sampler(study, anatomy, short, checkpoints=checkpoints or Checkpoints())
+        self.plan = self.sampler.plan()
+        self.pooling = Pooling.of(study, anatomy, seed) if len(anatomy.edges) else None
+
+    def maps(self, training: Study, fold: int) -> dict[str, Array]:
+        """Each method's h². Two short chains are enough for BSHA's, and a table has nothing to smooth."""
+        reml, sampler = training.reml_h2(), replace(self.sampler, study=training, checkpoints=Checkpoints())
+        plan = self.sampler.planner.plan_of_fold(self.plan, training, sampler.evidence, fold)
+        records = sampler.run_chains(plan, range(sampler.settings.chains))
+        return {
+            "none": np.zeros(training.n_voxels),
+            "constant": np.full(training.n_voxels, common_h2(training)),
+            "smooth": self.pooling.of_fold(training, FOLDS / (FOLDS - 1)).shares()["h2"] if self.pooling else reml,
+            "bsha": pool(sampler.frame_without_intervals(reml), plan.allowed, records).maps["h2"],
+            "reml": reml,
+        }
+
+    def scores(self, fold: int) -> Array:
+        """The held-out log likelihood of each of `METHODS`, less that of no heritability."""
+        training, held_out = self.sampler.study.hold_out(fold)
+        maps = self.maps(training, fold)
+        return np.array([held_out.score(maps[method]) for method in METHODS])
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,11 @@ def logp_of_lrt(lrt: Array) -> Array:
     return np.where(lrt <= 0, 0.0, -special.log_ndtr(-np.sqrt(np.maximum(lrt, 0))) / np.log(10))
 
 
+def logp_of_t(t: Array, freedom: Array | float) -> Array:
+    """One-sided."""
+    return -np.log10(np.maximum(special.stdtr(freedom, -np.asarray(t, float)), 1e-300)) + 0.0
+
+
 def logp_if_confirmed(logp: Array, score: Array) -> Array:
     """The larger p of a test that needs normal values, and of a standard normal `score` that does not."""
     return np.minimum(logp, logp_of_lrt(np.maximum(score, 0) ** 2))

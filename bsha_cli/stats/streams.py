@@ -12,6 +12,7 @@ class Stream(IntEnum):
     PILOT = auto()
     SMOOTHING = auto()
     SIMULATION = auto()
+    PIECES = auto()
 
 
 def stream(seed: int, purpose: Stream, *index: int) -> np.random.Generator:

@@ -20,11 +20,21 @@ Shuffles = Sequence[np.random.Generator | None]
 class Moments(Protocol):
     """Estimates that are linear in the data's squares, and so may be averaged over voxels."""
 
-    def moments(self) -> Array:
-        """(V, k) unclipped estimates of h² and any other shares."""
+    @property
+    def n_voxels(self) -> int: ...
 
-    def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
-        """(generators, V) maps that vary as the error of the first moment does, in space too."""
+    def moments(self) -> Array:
+        """(V, k) unclipped estimates of h² and of whatever else bounds it."""
+
+    def influence(self, block: slice, moment: int = 0) -> tuple[Array, Array]:
+        """One moment of some voxels, and (voxels, units) what each independent unit of the study adds to its error."""
+
+    def moment_noise(self, generators: Sequence[np.random.Generator], moment: int = 0) -> Array:
+        """(generators, V) maps that vary as a moment's error does, in space too: a wild bootstrap."""
+        units = self.influence(slice(0, 1))[1].shape[1]
+        signs = np.column_stack([rng.choice(np.array([-1, 1], np.float32), units) for rng in generators])
+        noise = np.empty((len(generators), self.n_voxels), np.float32)
+        return fill_by_blocks(noise.T, lambda block: self.influence(block, moment)[1] @ signs).T
 
     def constrain(self, moments: Array) -> dict[str, Array]:
         """Maps of `h2`, and any other shares, from unclipped moments."""
@@ -69,11 +79,14 @@ class Permutations(Protocol):
 
 class Study(Moments, Likelihood, Permutations, Protocol):
     @property
-    def n_voxels(self) -> int: ...
-
-    @property
     def standard_error(self) -> float:
         """Of one voxel's h², where the truth is 0."""
+
+    def whole_reml(self) -> dict[str, Array]:
+        """`h2` and its interval. Where REML does not converge, they say nothing."""
+        fits = pmap(self.reml_maps, blocks(self.n_voxels, 4 * BLOCK))
+        blank = {"h2": 0, "h2_lower": 0, "h2_upper": 1}
+        return {name: np.nan_to_num(np.concatenate([each[name] for each in fits]), nan=blank[name]) for name in blank}
 
     def people_at_voxels(self, count: Array) -> Array:
         """How many it analyses, where `count` of the projected people have each voxel."""

@@ -1,6 +1,5 @@
 """`bsha atlas`: the voxels to analyse, their regions, and both graphs."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, Volu
 from bsha_cli.formats.images import open_hemispheres
 from bsha_cli.formats.meshes import Mesh, grid_of, places_of_vertices, read_meshes
 from bsha_cli.formats.records import AtlasFile
+from bsha_cli.formats.sides import side_of
 from bsha_cli.jobs import Job, Paths
 from bsha_cli.runtime import log
 from bsha_cli.stats.spatial.anatomy import strongest_edges
@@ -176,14 +176,8 @@ def _centres(space: Space) -> Array:
 
 
 def _check_sides(space: Space, caution: Caution) -> None:
-    x = _centres(space)[:, 0]
-    left, right = (
-        x[
-            [bool(re.search(rf"(^|[\W_])({words})($|[\W_])", name, re.IGNORECASE)) for name in space.region_names]
-            & np.isfinite(x)
-        ]
-        for words in ("l|lh|left", "r|rh|right")
-    )
+    x, sides = _centres(space)[:, 0], np.array([side_of(name)[0] for name in space.region_names])
+    left, right = (x[(sides == side) & np.isfinite(x)] for side in "lr")
     if len(left) and len(right) and left.mean() > right.mean():
         caution(
             f"The atlas is mirrored against its names: regions named left lie at x = {left.mean():+.0f} mm on "

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bsha_cli.common.errors import InputError
 from bsha_cli.declarations.settings import CompareSettings, Runtime, SamplerSettings
 from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected, write_result
 from bsha_cli.formats import PathLike, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import log, track
-from bsha_cli.stats.compare import METHODS, Verdict, common_h2, score_fold
+from bsha_cli.stats.compare import METHODS, Contest, Verdict, common_h2
 from bsha_cli.stats.study import FOLDS
 
 _NAMES = {
@@ -44,32 +43,37 @@ def compare(
     """
     with Job("compare", out, settings, runtime, projected=projected) as job:
         data = Projected.open(job)
-        study = data.study(FOLDS * SamplerSettings().screen_permutations)
+        job.summary.update(method="comparison", selection="", best=None, scores=[])
+        nothing = np.zeros(len(data.space), bool)
+        if data.gaps.people < _FEWEST_PEOPLE:
+            job.summary["finding"] = f"No map can be advised: holding people out needs {_FEWEST_PEOPLE} of them."
+            write_result(job, data.space, {}, nothing)
+            return job.out
+        study = data.study(SamplerSettings().screen_permutations)
+        contest = Contest(study, data.anatomy, settings.seed, job.checkpoints)
 
         def score(fold: int) -> store.Tree:
-            return {"scores": score_fold(study, data.anatomy, fold, settings.seed)}
+            return {"scores": contest.scores(fold)}
 
         folds = track(range(FOLDS), "Comparing", FOLDS)
         verdict = Verdict(np.array([job.checkpoints.keep(f"fold{f}", partial(score, f))["scores"] for f in folds]))
-        job.summary.update(method="comparison", selection="", best=verdict.best, common_h2=common_h2(study))
+        job.summary.update(best=verdict.best, common_h2=common_h2(study))
         compared = [method for method in METHODS if method != "smooth" or len(data.space.edges)]
         job.summary["scores"] = [_row(verdict, method) for method in compared]
         for row in job.summary["scores"][1:]:
             log.info("Held-out log likelihood over no heritability: {gain:+,.1f} ± {se:,.1f} for {name}.".format(**row))
         job.summary["finding"] = _sentence(verdict, compared, job.summary["common_h2"])
-        write_result(job, data.space, {}, np.zeros(len(data.space), bool), fold_scores=verdict.scores)
+        write_result(job, data.space, {}, nothing, fold_scores=verdict.scores)
     return job.out
 
 
 def check(job: Job[CompareSettings], known: Outline) -> None:
-    if 0 < known.sizes.people < _FEWEST_PEOPLE:
-        raise InputError(f"The study has too few people to hold any out. Comparing needs {_FEWEST_PEOPLE}.")
     known.require_identifiable(shuffled=True)
     known.require_room(job, "evidence of folds")
 
 
 def methods(_: store.Tree) -> str:
-    return "Methods were compared by five-fold held-out likelihood, with every choice made again in each fold."
+    return "Methods were compared by five-fold held-out likelihood."
 
 
 def _row(verdict: Verdict, method: str) -> store.Tree:

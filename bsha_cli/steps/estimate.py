@@ -11,6 +11,7 @@ from bsha_cli.declarations.estimators import ESTIMATORS, TWINS, suited_to
 from bsha_cli.declarations.settings import EstimateSettings, Runtime
 from bsha_cli.designs import Outline, design_of
 from bsha_cli.designs.projected import Projected, counted, write_result
+from bsha_cli.estimators import regional
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import imap, track
@@ -45,6 +46,8 @@ def estimate(
         piece = estimator.fit(study, data.anatomy, job) if estimator.whole_image else _voxelwise(job, data, study)
         if piece:
             piece["n"] = study.people_at_voxels(data.gaps.count)[runtime.my_range(study.n_voxels)]
+        if runtime.share[0] == 1:
+            piece["regional"] = regional.regional_means(study, data.space)
         data.finish(piece)
     return job.out
 
@@ -69,7 +72,7 @@ def check(job: Job[EstimateSettings], known: Outline) -> None:
 
 def methods(facts: store.Tree) -> str:
     estimator, design = ESTIMATORS[facts["method"]], design_of(facts["design"])
-    text = estimator.description.format(**facts, source=estimator.citation or design.SOURCE)
+    text = facts.get("description", estimator.description).format(**facts, source=estimator.citation or design.SOURCE)
     if design.HAS == TWINS:
         text += f" under the {facts['model'].upper()} model" + (", in twins only" if facts["twins_only"] else "")
     return f"Heritability was estimated by {text}, with the false discovery rate held at 5%."
@@ -98,6 +101,7 @@ def _joined(pieces: list[store.Tree]) -> dict[str, Array]:
 
 
 def finish(job: Job[EstimateSettings], space: Space, pieces: list[store.Tree]) -> None:
+    means = pieces[0].pop("regional", None)
     estimator, maps = ESTIMATORS[job.settings.method], _joined(pieces)
     if not (converged := np.isfinite(maps["h2"])).all():
         if not converged.any():
@@ -111,9 +115,8 @@ def finish(job: Job[EstimateSettings], space: Space, pieces: list[store.Tree]) -
     maps["logp_fdr"] = logp_fdr(maps["logp"])
     selected, mean = maps["logp_fdr"] >= SIGNIFICANT, float(maps["h2"].mean())
     finding = f"{estimator.label} finds {counted(selected, space)} heritable at an FDR of 5%"
-    # Clipping at 0 makes the mean of unpooled estimates positive where nothing is heritable.
-    if estimator.whole_image or len(space) == 1:
-        finding += f"; h² {'is' if len(space) == 1 else 'averages'} {mean:.2f}"
+    if len(space) == 1:
+        finding += f"; h² is {mean:.2f}"
     finding += "."
     job.summary.update(method=estimator.name, selection="FDR of 5%", mean_h2=mean, finding=finding)
-    write_result(job, space, maps, selected)
+    write_result(job, space, maps, selected, **regional.tell(job, space, means))

@@ -10,6 +10,7 @@ from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import Runtime, SamplerSettings
 from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected, counted, write_result
+from bsha_cli.estimators import regional
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import log
@@ -19,7 +20,8 @@ from bsha_cli.stats.sampler.plan import WEIGHTS, Plan
 from bsha_cli.stats.sampler.run import Frame, Sampler, pool
 
 _MONITORS = {"mean_h2": "mean h²", "n_active": "the number of active voxels", "log_posterior": "the log posterior"}
-_AGREEMENT = 1.1  # Gelman and Rubin's customary bound on R-hat
+# What one chain in four gives if it alone lacks a twelfth of the map. On lifelike studies, few pass half of it.
+_MOST_DISAGREEMENT = 0.2
 
 
 def sample(
@@ -50,8 +52,10 @@ def sample(
         plan = sampler.plan()
         _tell_plan(job, plan, settings)
         records = sampler.run_chains(plan, runtime.my_range(settings.chains))
-        piece = {"frame": vars(sampler.frame()), "allowed": plan.allowed}
+        piece = {"frame": vars(sampler.frame(plan)), "allowed": plan.allowed}
         piece["chains"] = {str(number): vars(record) for number, record in enumerate(records)}
+        if runtime.share[0] == 1:
+            piece["regional"] = regional.regional_means(study, data.space)
         data.finish(piece)
     return job.out
 
@@ -91,7 +95,10 @@ def methods(facts: store.Tree) -> str:
     text += ". The likelihood had a weight of {weight:g}"
     if "weight_scores" in facts:
         text += ", chosen by held-out likelihood"
-    return text.format(**facts) + ", and intervals are those of each voxel's own likelihood."
+    if "whole_h2" not in facts:  # format version 1
+        return text.format(**facts) + ", and intervals are those of each voxel's own likelihood."
+    own = " Each region, and each piece of one, had its own weights over h²." if facts["dirichlet"] else ""
+    return f"{text.format(**facts)}.{own} Voxels' intervals pooled their neighbours where that added little bias."
 
 
 def _tell_plan(job: Job[SamplerSettings], plan: Plan, settings: SamplerSettings) -> None:
@@ -108,39 +115,37 @@ def _tell_plan(job: Job[SamplerSettings], plan: Plan, settings: SamplerSettings)
 
 
 def finish(job: Job[SamplerSettings], space: Space, pieces: list[store.Tree]) -> None:
-    settings = job.settings
     records = [Record(**chain) for piece in pieces for chain in piece["chains"].values()]
     posterior = pool(Frame(**pieces[0]["frame"]), pieces[0]["allowed"], records)
     selected = posterior.maps["pip"] > 0.5
     traces = {name: posterior.traces[:, :, column] for column, name in enumerate(TRACED)}
     if records:
-        _diagnose(job, traces, settings)
+        _diagnose(job, traces, posterior.disagreement)
     if selected.any():
-        mean = float(posterior.maps["h2"][selected].mean())
-        finding = f"BSHA finds {counted(selected, space)} heritable, with a mean h² of {mean:.2f}."
+        finding = f"BSHA finds {counted(selected, space)} heritable."
     else:
         finding = f"BSHA finds no heritable {space.unit}, which does not show that there are none. "
         finding += detection_limit(job.summary)
     job.summary.update(method="bsha", selection="posterior probability above 0.5", finding=finding)
-    write_result(job, space, posterior.maps, selected, region_probability=posterior.region_probability, traces=traces)
+    extras: store.Tree = {"region_probability": posterior.region_probability, "traces": traces}
+    write_result(job, space, posterior.maps, selected, **extras, **regional.tell(job, space, pieces[0].get("regional")))
 
 
-def _diagnose(job: Job[SamplerSettings], traces: dict[str, Array], settings: SamplerSettings) -> None:
+def _diagnose(job: Job[SamplerSettings], traces: dict[str, Array], disagreement: float) -> None:
+    settings = job.settings
     found: store.Tree = {
         name: {"r_hat": r_hat(traces[name]), "ess": effective_size(traces[name])} for name in _MONITORS
     }
-    job.summary["diagnostics"] = found
+    job.summary.update(diagnostics=found, disagreement=disagreement)
     for name, meaning in _MONITORS.items():
         if found[name]["ess"] is not None:
             log.info("R-hat {r_hat:.3f}, effective sample size {ess:,.0f}: ".format(**found[name]) + f"{meaning}.")
-    worst = max(_MONITORS, key=lambda name: found[name]["r_hat"] or 0)
-    if (found[worst]["r_hat"] or 0) > _AGREEMENT:
-        counts, means = (traces[name].mean(axis=1) for name in ("n_active", "mean_h2"))
+    if disagreement > _MOST_DISAGREEMENT:
+        counts = traces["n_active"].mean(axis=1)
         job.journal.caution(
-            f"The chains disagree (R-hat {found[worst]['r_hat']:.2f} for {_MONITORS[worst]}): they have "
-            f"{counts.min():,.0f} to {counts.max():,.0f} active voxels, with a mean h² of {means.min():.3f} to "
-            f"{means.max():.3f}. If that matters, raise --iterations and --burn-in. Widespread heritability mixes "
-            "slowly, and may be better mapped by `bsha estimate --method smooth`; `bsha compare` will say."
+            f"The chains disagree: one's map lies {disagreement:.0%} from the pooled map, and they have "
+            f"{counts.min():,.0f} to {counts.max():,.0f} active voxels. Raise --iterations and --burn-in, and trust "
+            "only voxels whose probability is near 0 or 1."
         )
     if settings.dirichlet and np.mean(traces["n_components"] >= settings.components) > 0.05:
         job.journal.caution(f"The mixture ran out of its {settings.components} components. Raise --components.")

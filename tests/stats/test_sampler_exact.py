@@ -11,7 +11,7 @@ from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.designs.unrelated.stats.published import PublishedParameters
 from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
 from bsha_cli.stats.sampler.ising import Ising, Spins
-from bsha_cli.stats.sampler.run import Sampler
+from bsha_cli.stats.sampler.run import Sampler, pool
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.spatial.graph import Graph
 from tests.reference.dense import restricted_loglik
@@ -75,7 +75,9 @@ def test_matches_exact_enumeration(changes):
         [[restricted_loglik(v, no_covariates, h * grm + (1 - h) * np.eye(20)) for h in grid] for v in y.T]
     )
     pip, mean = enumerate_posterior(loglik[:, 1:] - loglik[:, :1], grid[1:], TINY, settings)
-    maps = Sampler(study, TINY, settings).run()[1].maps
+    sampler = Sampler(study, TINY, settings)
+    plan = replace(sampler.plan(), ground=None, worth=None)  # the chain alone, without each place's own weights
+    maps = pool(replace(sampler.frame(plan), median=True), plan.allowed, sampler.run_chains(plan, [0])).maps
     assert np.sum((pip > 0.1) & (pip < 0.9)) >= 2, "the problem should leave room for doubt"
     # 20,000 nearly independent rounds have a standard error under 0.005.
     assert maps["pip"] == pytest.approx(pip, abs=0.015)

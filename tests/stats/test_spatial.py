@@ -9,15 +9,14 @@ from scipy import ndimage
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.noise import fields
-from bsha_cli.stats.compare import Verdict, score_fold
 from bsha_cli.stats.permutation import FamilyWiseTests
-from bsha_cli.stats.smooth import Pooling
+from bsha_cli.stats.pooling.smooth import Pooling
 from bsha_cli.stats.spatial.anatomy import strongest_edges
 from bsha_cli.stats.spatial.graph import Graph, lattice_edges
 from bsha_cli.stats.spatial.smoothing import Smoother
 from bsha_cli.stats.spatial.tfce import tfce
 from tests.reference import dense
-from tests.studies import rmse, twin_study, unrelated_study
+from tests.studies import rmse, twin_study, unrelated_study, verdict
 
 SEEDS = st.integers(0, 10**6)
 
@@ -110,4 +109,4 @@ def test_pooled_standard_errors_allow_for_smooth_noise(make):
 )
 def test_held_out_data_name_the_right_map(make, truth, best):
     study, true = make(2, side=16, **truth)
-    assert Verdict(np.array([score_fold(study, true.anatomy, fold, 1) for fold in range(5)])).best == best
+    assert verdict(study, true) == best

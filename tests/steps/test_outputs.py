@@ -141,8 +141,8 @@ def test_plain_warnings_from_the_sampler(projected, monkeypatch):
     assert "ran out of its 2 components" in bsha("sample", projected, SHORT, "--components 2 --alpha-shape 50 -o a.h5")
     assert "chains disagree" not in bsha("sample", projected, "--temper 1 -o a.h5")
     with monkeypatch.context() as patch:
-        patch.setattr("bsha_cli.steps.sample.r_hat", lambda draws: 1.5)
-        assert "chains disagree (R-hat 1.50" in bsha("sample", projected, SHORT, "-o a.h5")
+        patch.setattr("bsha_cli.stats.sampler.run._disagreement", lambda *_: 0.4)
+        assert "chains disagree: one's map lies 40%" in bsha("sample", projected, SHORT, "-o a.h5")
     assert "invents" in bsha("sample", projected, SHORT, "--as-published -o a.h5")
     assert stored("a.h5", "maps/screen").all()
 

@@ -13,10 +13,10 @@ from bsha_cli.designs.unrelated.stats import moments
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.truth import true_map
-from bsha_cli.stats.compare import Verdict, fit_all, score_fold
-from bsha_cli.stats.smooth import Pooling
+from bsha_cli.stats.compare import Contest
+from bsha_cli.stats.pooling.smooth import Pooling
 from tests import arrays
-from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study
+from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study, verdict
 
 pytestmark = pytest.mark.verify
 PAPER = {"side": 40, "per_side": 4}
@@ -119,7 +119,7 @@ def test_intervals_cover(make, name, fit):
 @pytest.mark.parametrize(("se", "size", "side", "most"), [(0.2, 300, 40, 0.4), (0.02, 21_000, 20, 1.0)])
 def test_smoothing_a_dense_map(se, size, side, most):
     study, truth = unrelated_study(0, se, size, side, truth="dense", h2=0.3, fwhm=3)
-    ours, reml = rmse(Pooling.of(study, truth.anatomy, 1).h2(), truth), rmse(study.reml_h2(), truth)
+    ours, reml = rmse(Pooling.of(study, truth.anatomy, 1).shares()["h2"], truth), rmse(study.reml_h2(), truth)
     print(f"SE {se}: RMSE {ours:.4f} against REML's {reml:.4f}, a ratio of {ours / reml:.2f}")
     assert ours <= most * reml
 
@@ -139,16 +139,12 @@ def test_twins_patches(c2, fwhm):
     assert max(ratios) <= 0.5
 
 
-def verdict(study, truth):
-    return Verdict(np.array([score_fold(study, truth.anatomy, fold, 1) for fold in range(5)])).best
-
-
 @pytest.mark.parametrize("truth", [{"patches": 2}, {"truth": "dense", "h2": 0.3}], ids=["sparse", "dense"])
 def test_compare_names_a_good_map(truth):
     good, named = [], []
     for seed in range(20):
         study, true = (twin_study if seed % 5 == 4 else unrelated_study)(seed, side=24, **truth, fwhm=seed % 4)
-        errors = {method: rmse(h2, true) for method, h2 in fit_all(study, true.anatomy, 1).items()}
+        errors = {method: rmse(h2, true) for method, h2 in Contest(study, true.anatomy, 1).maps(study, 0).items()}
         named.append(verdict(study, true))
         good.append(errors[named[-1]] <= 1.2 * min(errors.values()))
     print(f"{truth}: a map within 20% of the best in {sum(good)} of {len(good)}; it named {named}")

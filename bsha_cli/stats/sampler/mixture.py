@@ -56,6 +56,8 @@ class Mixture:
         """Each voxel's likelihood with its label summed out, and its log Bayes factor for being active."""
         mixed, log_factor = np.empty((2, len(model.peak)), np.float32)
         _mix(model.table, self.atoms, self.weights, model.peak, mixed, log_factor)
+        if model.local is not None:
+            _average_factors(log_factor, model.local, model.ground, np.exp(-np.abs(log_factor - model.local)))
         return mixed, log_factor
 
     def move(self, model: Model, active: Array, mixed: Array, moves: int, rng: np.random.Generator) -> None:
@@ -102,6 +104,13 @@ def _mix(table: Array, atoms: Array, weights: Array, peak: Array, mixed: Array, 
                     total[i] += weight * row[i]
         for i in range(len(total)):
             out[i] = log32(total[i]) + top[i]
+
+
+@kernel
+def _average_factors(logs: Array, others: Array, alone: Any, ratios: Array) -> None:
+    for v in range(len(logs)):
+        mean = max(logs[v], others[v]) + log32((np.float32(1) + ratios[v]) * np.float32(0.5))
+        logs[v] = others[v] if alone[v] else mean
 
 
 @kernel

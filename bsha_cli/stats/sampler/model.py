@@ -67,6 +67,9 @@ class Model:
     peak: Array
     table: Array
     base: Array
+    # Tempered log Bayes factors under each place's own weights. They are half the prior, and all of it on `ground`.
+    local: Array | None = None
+    ground: Array | None = None
 
     @classmethod
     def of(cls, evidence: Evidence, weight: float, support: Support, settings: SamplerSettings) -> Self:

@@ -13,6 +13,8 @@ from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.runtime import pmap, thread_count, track
 from bsha_cli.stats.evidence import Evidence
 from bsha_cli.stats.permutation import batches
+from bsha_cli.stats.sampler.ground import heritable_ground
+from bsha_cli.stats.sampler.levels import worth_by_scale
 from bsha_cli.stats.sampler.mixture import Mixture
 from bsha_cli.stats.sampler.model import Model, Support
 from bsha_cli.stats.sampler.pilot import Pilot, best_start, chain_from
@@ -34,6 +36,9 @@ class Plan:
     pilot: Pilot | None = None
     test: ScreenTest | None = None
     weight_scores: Array | None = None  # (folds, WEIGHTS) held-out log likelihoods, if there was a search
+    # For the weights of each place: the heritable ground, and what a voxel is worth to them at each scale.
+    ground: Array | None = None
+    worth: Array | None = None
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> Self:
@@ -46,6 +51,7 @@ class Plan:
 class Planner:
     anatomy: Anatomy
     settings: SamplerSettings
+    noise: Array  # maps of the moments' error
 
     @cached_property
     def _whole(self) -> Support:
@@ -60,21 +66,44 @@ class Planner:
                 return Plan(1.0, np.zeros(study.n_voxels, bool), test=test)
             significant = enhanced_scores(study, graph) > test.critical
         weight = 1.0 if settings.temper == "auto" else settings.temper
-        if settings.temper == "auto" and not settings.as_published and self._noise_is_smooth(study):
+        if settings.temper == "auto" and not settings.as_published and self.neighbours_correlation > _WHITE:
             groups = batches(FOLDS, thread_count())  # so that the threads get equal shares of the pilots
             groups_shown = track(groups, "Choosing a weight", len(groups))
             scores = np.vstack([self._score_weights(study, folds, test) for folds in groups_shown])
-            # Of equally good weights, the smallest claims least.
-            weight = WEIGHTS[::-1][int(np.argmax(scores.sum(axis=0)[::-1]))]
-        return replace(self._at(evidence, weight, significant), test=test, weight_scores=scores)
+            weight = _best_weight(scores)
+        return replace(self._with_ground(study, evidence, weight, significant), test=test, weight_scores=scores)
 
-    def _noise_is_smooth(self, study: Study) -> bool:
-        edges = self.anatomy.edges
-        if not len(edges):
-            return False
-        noise = study.moment_noise([stream(self.settings.seed, Stream.SMOOTHING, i) for i in range(16)])
-        ends = noise[:, edges[:: 1 + len(edges) // 50_000]]
-        return bool(np.mean(ends[..., 0] * ends[..., 1]) > _WHITE * np.mean(ends**2))
+    def plan_of_fold(self, whole: Plan, training: Study, evidence: Evidence, fold: int) -> Plan:
+        """The plan for `training`, with the weight that the other folds choose and the `whole` study's null."""
+        significant = enhanced_scores(training, self.anatomy.graph) > whole.test.critical if whole.test else None
+        if significant is not None and not (whole.allowed.any() and significant.any()):
+            return Plan(1.0, np.zeros(training.n_voxels, bool))
+        weight = whole.weight if whole.weight_scores is None else _best_weight(np.delete(whole.weight_scores, fold, 0))
+        return self._with_ground(training, evidence, weight, significant, fold + 1)
+
+    @cached_property
+    def neighbours_correlation(self) -> float:
+        """Of the noise; 0 in a table."""
+        ends = self.noise[:16, self.anatomy.edges[:: 1 + len(self.anatomy.edges) // 50_000]]
+        return float(np.sum(ends[..., 0] * ends[..., 1]) / max(np.sum(ends**2) / 2, 1e-30))
+
+    @property
+    def _independence(self) -> float:
+        """One over the sum of a voxel's correlations with all the others, if they fall as a Gaussian."""
+        along_axis = np.sum(np.clip(self.neighbours_correlation, 0, 0.95) ** np.arange(-15, 16) ** 2)
+        return float(along_axis ** (np.mean(self.anatomy.on_surface) - 3))
+
+    def _with_ground(
+        self, study: Study, evidence: Evidence, weight: float, significant: Array | None, fold: int = 0
+    ) -> Plan:
+        plan = self._at(evidence, weight, significant, fold)
+        if not self.settings.keeps_levels or not len(self.anatomy.edges) or plan.pilot is None:
+            return plan
+        noise = self.noise * np.float32(np.sqrt(FOLDS / (FOLDS - 1))) if fold else self.noise
+        moments, patches = study.moments()[:, 0], plan.pilot.h2 > 0
+        ground = heritable_ground(moments, noise, self.anatomy, patches)
+        worth = worth_by_scale(moments, noise, self.anatomy, patches | ground, self._independence)
+        return replace(plan, allowed=plan.allowed | ground, ground=ground, worth=worth)
 
     def _score_weights(self, study: Study, folds: range, test: ScreenTest | None) -> Array:
         """(folds, WEIGHTS): the held-out log likelihood of each weight's screened pilot."""
@@ -105,9 +134,12 @@ class Planner:
             return Plan(weight, np.ones(size, bool), pilot)
         active = pilot.h2 > 0
         allowed = allowed_voxels(active, significant, self.anatomy.graph)
-        if not allowed.any():
-            return Plan(weight, allowed)
-        if np.sum(active & ~allowed) < 0.05 * active.sum():  # too few are lost to have swayed the mixture
+        if not allowed.any() or np.sum(active & ~allowed) < 0.05 * active.sum():  # too few to have swayed the mixture
             return Plan(weight, allowed, replace(pilot, h2=pilot.h2 * allowed))
         model = Model.of(evidence, weight, Support.of(allowed, self.anatomy, self.settings), self.settings)
         return Plan(weight, allowed, Pilot.of(chain_from(model, active[model.support.voxels], rng), size))
+
+
+def _best_weight(scores: Array) -> float:
+    """Of equally good weights, the smallest claims least."""
+    return WEIGHTS[::-1][int(np.argmax(scores.sum(axis=0)[::-1]))]

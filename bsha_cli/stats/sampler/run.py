@@ -10,7 +10,10 @@ from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.runtime import Checkpoints, Progress, pmap, stop_if_cancelled
 from bsha_cli.stats.evidence import Evidence, Parameters
+from bsha_cli.stats.pooling.inference import WIDEST_FOR_INTERVALS, pooled_interval
+from bsha_cli.stats.pooling.scales import WIDTHS, Scales, noise_maps
 from bsha_cli.stats.sampler.chain import SWEEPS, TRACED, Chain, Record
+from bsha_cli.stats.sampler.levels import Levels
 from bsha_cli.stats.sampler.model import Model, Support
 from bsha_cli.stats.sampler.plan import Plan, Planner
 from bsha_cli.stats.sampler.summary import summarise
@@ -24,20 +27,30 @@ _ROUNDS_BETWEEN_LARGE_MOVES = 8
 
 @dataclass(frozen=True)
 class Frame:
-    """What pooling needs besides the chains: the `levels` of h², and each voxel's own (2, V) `intervals`."""
+    """What pooling needs besides the chains: the `levels` of h², and the (2, V) `intervals`.
+
+    `reml` is given where the grid is coarser than the likelihood, and is then an active voxel's h². The map is
+    the posterior `median`, or else the mean where a voxel is more likely active than not, which errs less.
+    """
 
     levels: Array
     intervals: Array | None
     n_regions: int
+    reml: Array | None = None
+    median: bool = True
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """`maps` for every voxel, each region's probability of an active voxel, and (chains, rounds, TRACED)."""
+    """`maps` for every voxel, each region's probability of an active voxel, and (chains, rounds, TRACED).
+
+    `disagreement` is how far the worst chain's map lies from the pooled one, as a share of that map's size.
+    """
 
     maps: dict[str, Array]
     region_probability: Array
     traces: Array
+    disagreement: float
 
 
 @dataclass(frozen=True)
@@ -51,22 +64,40 @@ class Sampler:
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
     @cached_property
-    def _evidence(self) -> Evidence:
+    def evidence(self) -> Evidence:
         return self.published.evidence if self.published else self.study.evidence()
 
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.anatomy, self.settings, noise_maps(self.study, self.settings.seed))
+
     def plan(self) -> Plan:
-        planner = Planner(self.anatomy, self.settings)
-        tree = self.checkpoints.keep("plan", lambda: asdict(planner.plan(self.study, self._evidence)))
+        tree = self.checkpoints.keep("plan", lambda: asdict(self.planner.plan(self.study, self.evidence)))
         return Plan.from_tree(tree)
 
     def run_chains(self, plan: Plan, numbers: Sequence[int]) -> list[Record]:
         """The records of these chains; none where the screen allows nothing."""
-        if plan.pilot is None or not numbers:
+        if not (plan.allowed.any() and numbers):
             return []
         support = Support.of(plan.allowed, self.anatomy, self.settings)
-        model = Model.of(self._evidence, plan.weight, support, self.settings)
+        model = Model.of(self.evidence, plan.weight, support, self.settings)
+        levels = None
+        if plan.worth is not None and plan.ground is not None and plan.pilot:
+            levels = Levels.of(self.evidence, self.anatomy, plan.allowed, plan.worth)
+            local = levels.log_factors((plan.ground | (plan.pilot.h2 > 0))[plan.allowed]) * np.float32(plan.weight)
+            model = replace(
+                model, local=local[np.searchsorted(levels.voxels, support.voxels)], ground=plan.ground[support.voxels]
+            )
+
+        def run(number: int) -> Record:
+            record = self._run_chain(model, plan, number, progress)
+            if levels:
+                rng, rounds = stream(self.settings.seed, Stream.PIECES, number), len(record.trace)
+                record.tally = levels.mass(record.tally.sum(axis=0) / rounds, rng) * rounds
+            return record
+
         with Progress("Sampling", len(numbers) * self.settings.iterations) as progress:
-            return pmap(lambda number: self._run_chain(model, plan, number, progress), numbers)
+            return pmap(run, numbers)
 
     def _start_chain(self, model: Model, plan: Plan, number: int) -> Chain:
         assert plan.pilot is not None
@@ -102,14 +133,25 @@ class Sampler:
         tally = record.tally[:, support.image_order]
         return replace(record, tally=self.published.mass_of_h2(tally) if self.published else tally)
 
-    def frame(self) -> Frame:
+    def frame_without_intervals(self, reml: Array) -> Frame:
+        coarse = self.evidence.levels[1] > self.study.standard_error
+        return Frame(self.evidence.levels, None, self.anatomy.n_regions, reml if coarse else None, median=False)
+
+    def frame(self, plan: Plan) -> Frame:
+        """Posterior quantiles would be too narrow under smooth noise, and [0, 0] outside the screen."""
         if self.published:
             return Frame(self.published.h2, None, self.anatomy.n_regions)
-        return Frame(self._evidence.levels, np.stack(self.study.curves().interval()), self.anatomy.n_regions)
+        reml = self.study.whole_reml()
+        ends = np.array([reml["h2_lower"], reml["h2_upper"]])
+        if plan.pilot and plan.allowed.any() and len(self.anatomy.edges):
+            scales = Scales.of(self.planner.noise, self.anatomy, WIDTHS[: WIDEST_FOR_INTERVALS + 1])
+            pooled = pooled_interval(self.study.moments()[:, 0], scales, ends, plan.pilot.h2)
+            ends = np.array([pooled["h2_lower"], pooled["h2_upper"]])
+        return replace(self.frame_without_intervals(reml["h2"]), intervals=ends)
 
     def run(self) -> tuple[Plan, Posterior]:
         plan = self.plan()
-        return plan, pool(self.frame(), plan.allowed, self.run_chains(plan, range(self.settings.chains)))
+        return plan, pool(self.frame(plan), plan.allowed, self.run_chains(plan, range(self.settings.chains)))
 
 
 def pool(frame: Frame, allowed: Array, records: Sequence[Record]) -> Posterior:
@@ -122,8 +164,21 @@ def pool(frame: Frame, allowed: Array, records: Sequence[Record]) -> Posterior:
         mass[:, allowed] = sum(record.tally for record in records) / np.float32(rounds)
         regions += sum(record.region_tally for record in records) / rounds
     maps = summarise(mass, frame.levels)
+    if frame.reml is not None:
+        maps["h2_mean"] = maps["pip"] * frame.reml
+    if not frame.median:
+        maps["h2"] = np.where(maps["pip"] > 0.5, maps["h2_mean"], 0)
     if frame.intervals is not None:
-        # Posterior quantiles are too narrow under smooth noise, and [0, 0] outside the screen.
-        lower, upper = frame.intervals
-        maps["h2_lower"], maps["h2_upper"] = np.minimum(lower, maps["h2"]), np.maximum(upper, maps["h2"])
-    return Posterior({**maps, "screen": allowed}, regions, traces)
+        maps["h2_lower"], maps["h2_upper"] = frame.intervals
+    return Posterior({**maps, "screen": allowed}, regions, traces, _disagreement(records, maps, allowed))
+
+
+def _disagreement(records: Sequence[Record], maps: dict[str, Array], allowed: Array) -> float:
+    """Of each chain's probabilities times the pooled level, in root mean squares; 0 where no chain selects any."""
+    own = [record.tally.sum(axis=0) / len(record.trace) for record in records]
+    if not any(np.any(each > 0.5) for each in own):
+        return 0.0
+    pip, mean = maps["pip"][allowed], maps["h2_mean"][allowed]
+    return float(
+        max(np.linalg.norm((each - pip) * mean / np.maximum(pip, 1e-6)) for each in own) / np.linalg.norm(mean)
+    )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.stats.spatial.graph import Graph
@@ -34,6 +35,24 @@ class Anatomy:
     @cached_property
     def region_graph(self) -> Graph:
         return Graph.from_edges(self.region_edges, self.n_regions)
+
+    def region_means(self, values: Array) -> Array:
+        """For each voxel, its region's."""
+        sums, sizes = np.bincount(self.region, values), np.bincount(self.region)
+        return (sums / np.maximum(sizes, 1)).astype(values.dtype)[self.region]
+
+    def pieces(self, side: float, shift: Array | float = 0.0) -> Array:
+        """Each voxel's number, once the regions are cut into boxes of `side` edges from a corner moved by `shift`."""
+        ends = self.coordinates[self.edges[:: 1 + len(self.edges) // 1000]]
+        spacing = np.median(np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)) or 1.0
+        box = ((self.coordinates - self.coordinates.min(axis=0)) / spacing + shift + 0.5) // side
+        return np.unique(box @ (box.max() + 1) ** np.arange(3) * self.n_regions + self.region, return_inverse=True)[1]
+
+
+def group_means(values: Array, group: Array, chosen: Array) -> Array:
+    """(groups, k) means of the `chosen` rows of (V, k) `values`; 0 where a group has none."""
+    weights = (chosen / np.maximum(np.bincount(group, chosen), 1)[group]).astype(values.dtype)
+    return sparse.csc_array((weights, group, np.arange(len(group) + 1))) @ values
 
 
 def strongest_edges(weights: Array, per_region: float) -> Array:

@@ -53,6 +53,13 @@ class Graph:
         grown[self.neighbours.compress(chosen, axis=0).ravel().astype(np.intp)] = True
         return grown[:-1]
 
+    def spread_maximum(self, values: Array) -> Array:
+        """The largest of each node's value and its neighbours'."""
+        padded, largest = np.append(values, values.min()), values.copy()
+        for column in self.neighbours.T:
+            np.maximum(largest, padded.take(column), out=largest)
+        return largest
+
     def clusters(self, chosen: Array) -> tuple[Array, Array]:
         """The nodes of the mask `chosen`, and for each the number of its connected cluster, from 0."""
         nodes = np.flatnonzero(chosen)

@@ -1,10 +1,12 @@
 """A study of twins and their families."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from bsha_cli.common.arrays import Array, ChosenRows, Rows
 from bsha_cli.designs.families.stats.correlations import constrained_shares, intraclass, products
@@ -159,25 +161,26 @@ class TwinStudy(Study):
         return np.stack([h2, (weighted[0][1] - h2) * self.shared_environment])
 
     def moments(self) -> Array:
-        return self.by_blocks(2, self.falconer).T
+        """h², and with shared environment the MZ correlation h² + c²."""
+        return np.cumsum(self.by_blocks(2, self.falconer), axis=0).T[:, : 1 + self.shared_environment]
 
-    def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
-        """A wild bootstrap by families, widened a little for what the fitted correlations absorb."""
+    def _by_family(self, first: Array, terms: Array) -> Array:
+        """The sums of (pairs, V) `terms`, for pairs with these `first` members."""
         family = self.pedigree.family_number
-        signs = np.array([rng.choice([-1, 1], family.max() + 1)[family] for rng in generators], np.float32)
+        places = (family[first], np.arange(len(first)))
+        return sparse.csr_array((np.ones(len(first), terms.dtype), places), (family.max() + 1, len(first))) @ terms
 
-        def compute(block: slice) -> Array:
-            kinds = self._kinds(self.residuals(block))
-            # A pile leaves so few informative pairs that a kind's own correlation could absorb them all.
-            piled, common = self.piled is not None and self.piled[block], self._null_correlation(kinds)
-            noise = np.zeros((len(signs), len(common)))
-            for weight, first, cross, squares in kinds:
-                misfit = signs[:, first] @ (cross - np.where(piled, common, intraclass(cross, squares)) * squares)
-                total = np.maximum(squares.sum(axis=0), 1e-30)
-                noise += weight * np.sqrt(len(first) / max(len(first) - 3, 1)) * misfit / total
-            return noise.T
-
-        return fill_by_blocks(np.empty((len(signs), self.n_voxels), np.float32).T, compute).T
+    def influence(self, block: slice, moment: int = 0) -> tuple[Array, Array]:
+        """The units are families. Their terms are widened a little for what the fitted correlations absorb."""
+        kinds = self._kinds(self.residuals(block))
+        # A pile leaves so few informative pairs that a kind's own correlation could absorb them all.
+        piled, common = self.piled is not None and self.piled[block], self._null_correlation(kinds)
+        h2, terms = [], []
+        for weight, first, cross, squares in [(1.0, *kinds[0][1:])] if moment else kinds:
+            h2.append(weight * (r := intraclass(cross, squares)))
+            scale = weight * (len(first) / max(len(first) - 3, 1)) ** 0.5 / np.maximum(squares.sum(axis=0), 1e-30)
+            terms.append(self._by_family(first, (cross - np.where(piled, common, r) * squares) * scale))
+        return reduce(np.add, h2), reduce(np.add, terms).T
 
     def _null_correlation(self, kinds: list[tuple[float, Array, Array, Array]]) -> Array:
         """That of every kind of pair, if h² = 0."""
@@ -186,14 +189,14 @@ class TwinStudy(Study):
 
     def robust_score(self, block: slice) -> Array:
         """The score for h² over its SD among families, which takes nothing from the normal distribution."""
-        kinds, family = self._kinds(residuals := self.residuals(block)), self.pedigree.family_number
-        common, terms = self._null_correlation(kinds), np.zeros((family.max() + 1, residuals.shape[1]))
-        for weight, first, cross, squares in kinds:
-            np.add.at(terms, family[first], weight / max(len(first), 1) * (cross - common * squares))
+        common = self._null_correlation(kinds := self._kinds(self.residuals(block)))
+        terms = reduce(
+            np.add, (self._by_family(at, w / max(len(at), 1) * (ab - common * aa)) for w, at, ab, aa in kinds)
+        )
         return terms.sum(axis=0) / np.maximum(np.linalg.norm(terms, axis=0), 1e-30)
 
     def constrain(self, moments: Array) -> dict[str, Array]:
-        a, c, _, e = constrained_shares(moments[:, 0], moments[:, 1])
+        a, c, _, e = constrained_shares(moments[:, 0], moments[:, -1] - moments[:, 0])
         return {"h2": a, "c2": c, "e2": e}
 
     def people_at_voxels(self, count: Array) -> Array:

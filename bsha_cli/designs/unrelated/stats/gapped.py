@@ -1,6 +1,5 @@
 """A study with a GRM in which some people lack some voxels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -58,8 +57,9 @@ class GappedStudy(UnrelatedStudy):
                 getattr(test, name)[voxels] = values
         return test
 
-    def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
-        return super().moment_noise(generators) / self.gaps.coverage
+    def influence(self, block: slice, moment: int = 0) -> tuple[Array, Array]:
+        (h2, terms), coverage = super().influence(block), self.gaps.count[block].astype(np.float32) / self.gaps.people
+        return h2 / coverage, terms / coverage[:, None]
 
     def reml(self, intervals: bool = True) -> dict[str, Array]:
         maps = undo_attenuation(super().reml(intervals), self._attenuation)

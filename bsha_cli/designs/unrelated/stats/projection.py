@@ -1,6 +1,7 @@
 """Diagonalising the GRM once the covariates are removed (section 3.4 of the paper), and finding ancestry."""
 
 import numpy as np
+from scipy import linalg
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.runtime import wide_blas
@@ -37,8 +38,6 @@ def diagonalise(grm: Array, design: Array) -> tuple[Array, Array]:
 
 def _eigh_less(matrix: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """The eigendecomposition of `matrix` - a b' - b a', in the place of `matrix`."""
-    from scipy import linalg  # slow to import, and only `project` needs it
-
     if on_gpu(matrix):
         matrix -= np.hstack([a, b]) @ np.hstack([b, a]).T
         return np.linalg.eigh(matrix)

@@ -1,6 +1,5 @@
 """A study with a GRM, once rotated: value i of a voxel has variance v (h² λ_i + 1 - h²), independently."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Self
@@ -168,14 +167,21 @@ class UnrelatedStudy(Study):
         """MMHE's."""
         return self.score_test().h2().astype(np.float32)[:, None]
 
-    def moment_noise(self, generators: Sequence[np.random.Generator]) -> Array:
-        """A wild bootstrap of the residuals from that line, so it also holds where h² is large."""
-        signs = np.column_stack([rng.choice([-1.0, 1.0], len(self.used)) for rng in generators])
-        weights = signs * (self.contrast * self.standard_error)[:, None]
-        kept = self.eigenvalues[self.used]
-        slope = self.whole_score()[:, None] * self.standard_error
-        fitted = weights.sum(axis=0) + slope * ((kept - kept.mean()) @ weights)
-        return (self.relative_squares(weights) - fitted.astype(np.float32)).T
+    def influence(self, block: slice, moment: int = 0) -> tuple[Array, Array]:
+        """The units are the rotated values. Their residuals from MMHE's line also hold where h² is large."""
+        kept, terms = (
+            self.eigenvalues[self.used],
+            np.square(columns_of(self.values[block], self.used), dtype=np.float32),
+        )
+        weights, centred = np.array([self.contrast * self.standard_error, kept - kept.mean()], np.float32)
+        terms /= terms.mean(axis=1, keepdims=True)
+        slope = terms @ weights
+        scale = 1 / np.maximum(1 + slope * np.float32(1 - kept.mean()), np.float32(0.5))
+        terms -= np.column_stack([slope, np.ones_like(slope)]) @ np.stack([centred, np.ones_like(centred)])
+        terms *= np.column_stack([scale**2, -slope * scale**2]) @ np.stack(
+            [weights, np.full_like(weights, 1 / len(kept))]
+        )
+        return slope * scale, terms
 
     def constrain(self, moments: Array) -> dict[str, Array]:
         return {"h2": np.clip(moments[:, 0], 0, 1)}

@@ -1,0 +1,48 @@
+"""`estimate --method smooth`: the map, with its tests and intervals."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from bsha_cli.common.arrays import Array
+from bsha_cli.stats.pooling.inference import pooled_interval, pooled_logp
+from bsha_cli.stats.pooling.pyramid import Pyramid, noise_maps_wanted
+from bsha_cli.stats.pooling.scales import Scales, noise_maps
+from bsha_cli.stats.spatial.anatomy import Anatomy
+from bsha_cli.stats.study import Study
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """`scales` has the noise of each of the `study`'s `moments`. With a `fwhm`, that is the last of their widths."""
+
+    study: Study
+    moments: Array
+    scales: list[Scales]
+    fwhm: float | None = None
+
+    @classmethod
+    def of(cls, study: Study, anatomy: Anatomy, seed: int, fwhm: float | None = None) -> Self:
+        moments, first = np.ascontiguousarray(study.moments().T), Scales.of(noise_maps(study, seed), anatomy, fwhm=fwhm)
+        others = (noise_maps(study, seed, k, noise_maps_wanted(study.n_voxels)) for k in range(1, len(moments)))
+        return cls(study, moments, [first, *map(first.of_other, others)], fwhm)
+
+    def of_fold(self, training: Study, variance: float) -> Self:
+        """For some of the people, whose noise is as smooth and has so many times the `variance`."""
+        return type(self)(
+            training, np.ascontiguousarray(training.moments().T), [each.noisier(variance) for each in self.scales]
+        )
+
+    def shares(self) -> dict[str, Array]:
+        pairs = zip(self.moments, self.scales, strict=True)
+        pooled = [Pyramid(*pair).map() if self.fwhm is None else pair[1](pair[0])[-1] for pair in pairs]
+        return self.study.constrain(np.column_stack(pooled))
+
+    def maps(self) -> dict[str, Array]:
+        """The best map leaves a bias as large as its error, so the tests and intervals choose widths of their own."""
+        maps, own, scales = self.shares(), self.study.whole_reml(), self.scales[0]
+        maps |= pooled_interval(self.moments[0], scales, np.array([own["h2_lower"], own["h2_upper"]]), maps["h2"])
+        if self.fwhm is not None:
+            maps["se"] = np.sqrt(scales.left[-1])
+        return maps | {"logp": pooled_logp(self.moments[0], scales)}
