@@ -19,6 +19,8 @@ from bsha_cli.stats.sampler.run import Sampler
 from tests import arrays
 
 PEOPLE, SNPS = 1000, 20_000
+# For h² = 0.7, MEGHA has the paper's sensitivities of 0.74 and 0.61 at standard errors of 0.305 and 0.364.
+MATCHED_SNPS = {"low": 46_500, "high": 66_000}
 CELLS = list(product(range(1, 7), ("low", "high")))
 SAMPLERS = {
     "BSHA1": SamplerSettings(ising=False),
@@ -51,8 +53,8 @@ def published(method):
 
 
 @cache
-def eigenvalues():
-    calls = unrelated.genotype_blocks(PEOPLE, SNPS, 0, np.random.default_rng(0))
+def eigenvalues(snps=SNPS):
+    calls = unrelated.genotype_blocks(PEOPLE, snps, 0, np.random.default_rng(0))
     return diagonalise(unrelated.grm_of(calls, PEOPLE), np.full((PEOPLE, 1), PEOPLE**-0.5))[0]
 
 
@@ -78,6 +80,30 @@ def one_data_set(cell, number):
     return rows
 
 
+def matched_data_set(cell, number):
+    """BSHA's RMSE and MEGHA's sensitivity, under the GRM that gives MEGHA the paper's in scenarios 4 to 6."""
+    rng = np.random.default_rng([2021, cell, number])
+    truth = true_map(cube(), SimulateSettings(scenario=CELLS[cell][0], variance=CELLS[cell][1]), rng)
+    study = arrays.rotated_study(truth, eigenvalues(MATCHED_SNPS[CELLS[cell][1]]), 0, rng)
+    h2, logp = (
+        Sampler(study, truth.anatomy, SAMPLERS["BSHA"]).run()[1].maps["h2"],
+        moments.megha(study.score_test())["logp"],
+    )
+    return np.sqrt(np.mean((h2 - truth.h2) ** 2)), np.mean(logp[truth.h2 > 0] > SIGNIFICANT)
+
+
+def print_matched(count, easy):
+    """`easy` are BSHA's RMSEs in all the cells, of which the first six stand."""
+    found = (
+        np.array(in_processes(matched_data_set, product(range(6, 12), range(count)))).reshape(6, count, 2).mean(axis=1)
+    )
+    rows = zip(CELLS[6:], found, published("BSHA")[6:, 0], published("MEGHA")[6:, 1], strict=True)
+    table = [[f"{cell[0]} {cell[1]}", f"{a:.4f} ({p:.3f})", f"{b:.3f} ({q:.3f})"] for cell, (a, b), p, q in rows]
+    print_table(["matched", "BSHA's RMSE", "MEGHA's sensitivity"], table)
+    ratio = np.exp(np.log(np.append(easy[:6], found[:, 0]) / published("BSHA")[:, 0]).mean())
+    print(f"With these, the geometric mean is {ratio:.3f}.\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=10, help="for each cell")
@@ -101,6 +127,7 @@ def main():
     print_table(header, rows)
     ratio = np.exp(np.log(ours["BSHA"][:, 0] / published("BSHA")[:, 0]).mean())
     print(f"The geometric mean of BSHA's RMSE is {ratio:.3f} of the paper's.\n")
+    print_matched(count, ours["BSHA"][:, 0])
     others = list(PUBLISHED)[:-1]
     for column, measure in enumerate(("RMSE", "sensitivity", "specificity")):
         rows = [

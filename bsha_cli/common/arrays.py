@@ -1,5 +1,6 @@
 """Array types that every layer shares."""
 
+import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -34,6 +35,19 @@ class ChosenRows:
         numbers = self.numbers[block]
         runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 64) + 1)
         return np.concatenate([self.rows[run[0] : run[-1] + 1][run - run[0]] for run in runs])
+
+
+class RecentRows(threading.local):
+    """`Rows` of which each thread keeps the last block that it read, for work that asks for it, or its pieces, again."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.shape, self._held = rows, rows.shape, range(0)
+
+    def __getitem__(self, block: slice, /) -> Array:
+        wanted = range(self.shape[0])[block]
+        if not self._held.start <= wanted.start < wanted.stop <= self._held.stop:
+            self._held, self._block = wanted, self.rows[block]
+        return self._block[wanted.start - self._held.start : wanted.stop - self._held.start]
 
 
 def columns_of(rows: Array, chosen: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bsha_cli.common.arrays import Array, ChosenRows, Rows
+from bsha_cli.common.arrays import Array, ChosenRows, RecentRows, Rows
 from bsha_cli.common.errors import number_of
 from bsha_cli.designs.design import Design, Sizes, design_of
 from bsha_cli.designs.outline import Outline
@@ -72,7 +72,9 @@ class Projected:
     def study(self, shuffles: int = 0, in_memory: bool = True) -> Study:
         """The study, which is to be permuted so many times. Its values are read `in_memory` only if they fit."""
         fits = in_memory and 4 * np.prod(self.values.shape, dtype=float) < _SHARE_FOR_VALUES * self.job.room.spare
-        study = self.design.load(replace(self, values=self.values[:]) if fits else self, shuffles > 0)
+        study = self.design.load(
+            replace(self, values=self.values[:] if fits else RecentRows(self.values)), shuffles > 0
+        )
         if flops := shuffles and shuffles * study.scheme.flops * self.gaps.people**2 * len(self.space):
             minutes = flops / _FLOPS_PER_THREAD / thread_count() / 60
             shuffling = f"Shuffling {study.scheme.name} {shuffles:,} times"

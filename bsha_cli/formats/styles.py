@@ -34,6 +34,7 @@ class Style(NamedTuple):
 STANDARD = {
     "h2": Style("h²"),
     "h2_mean": Style("posterior mean h²", shown=""),
+    "h2_median": Style("posterior median h²", shown=""),
     "h2_lower": Style("95% from", shown="readout traits"),
     "h2_upper": Style("to", shown="readout traits"),
     "c2": Style("c²", shown="viewer traits"),

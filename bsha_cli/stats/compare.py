@@ -14,6 +14,8 @@ from bsha_cli.stats.study import FOLDS, Moments, Study
 
 # The simplest first, so that a tie goes to it.
 METHODS = ("none", "constant", "reml", "smooth", "bsha")
+_NOISE_MAPS = 16  # enough for a map, though not for its tests
+_FINE_GRID = 0.6  # standard errors; on such a grid, the curves' peaks are as good as REML
 _CLEAR = 2.0  # standard errors by which a map must beat no heritability
 
 
@@ -29,14 +31,19 @@ class Contest:
     """
 
     def __init__(self, study: Study, anatomy: Anatomy, seed: int, checkpoints: Checkpoints | None = None) -> None:
-        short = SamplerSettings(chains=2, iterations=200, burn_in=100, seed=seed)
+        short = SamplerSettings(chains=1, iterations=200, burn_in=100, seed=seed)
         self.sampler = Sampler(study, anatomy, short, checkpoints=checkpoints or Checkpoints())
         self.plan = self.sampler.plan()
-        self.pooling = Pooling.of(study, anatomy, seed) if len(anatomy.edges) else None
+        self.pooling = (
+            Pooling.of(study, anatomy, seed, noise=self.sampler.planner.noise[:_NOISE_MAPS])
+            if len(anatomy.edges)
+            else None
+        )
 
     def maps(self, training: Study, fold: int) -> dict[str, Array]:
-        """Each method's h². Two short chains are enough for BSHA's, and a table has nothing to smooth."""
-        reml, sampler = training.reml_h2(), replace(self.sampler, study=training, checkpoints=Checkpoints())
+        """Each method's h². One short chain is enough for BSHA's, and a table has nothing to smooth."""
+        sampler, curves = replace(self.sampler, study=training, checkpoints=Checkpoints()), training.curves()
+        reml = curves.best() if curves.grid[1] < _FINE_GRID * training.standard_error else training.reml_h2()
         plan = self.sampler.planner.plan_of_fold(self.plan, training, sampler.evidence, fold)
         records = sampler.run_chains(plan, range(sampler.settings.chains))
         return {

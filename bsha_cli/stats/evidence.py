@@ -43,6 +43,13 @@ class Curves:
         x = place - middle
         return centre + x * (right - left) / 2 + x * x * (right - 2 * centre + left) / 2
 
+    def best(self) -> Array:
+        """Each curve's peak, by a parabola."""
+        middle = np.clip(self.table.argmax(axis=1), 1, len(self.grid) - 2)
+        left, centre, right = (self.table[np.arange(len(middle)), middle + side] for side in (-1, 0, 1))
+        shift = np.clip((right - left) / 2 / np.maximum(2 * centre - left - right, 1e-9), -1, 1)
+        return (middle + shift) / (len(self.grid) - 1)
+
     def score(self, h2: Array) -> float:
         """The log likelihood of a whole map."""
         return float(self.at(h2).sum(dtype=np.float64))

@@ -1,7 +1,9 @@
 """`bsha estimate`: each voxel's h² by REML or another of the usual estimators."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from bsha_cli.declarations.estimators import ESTIMATORS, TWINS, suited_to
 from bsha_cli.declarations.settings import EstimateSettings, Runtime
 from bsha_cli.designs import Outline, design_of
 from bsha_cli.designs.projected import Projected, counted, write_result
-from bsha_cli.estimators import regional
+from bsha_cli.estimators.regional import RegionalMeans
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import imap, track
+from bsha_cli.stats.averages import added, share_of, weighted_sums
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr, logp_if_confirmed, logp_of_lrt, precision
 from bsha_cli.stats.study import BLOCK, Study
 
@@ -43,11 +46,12 @@ def estimate(
         job.summary.update(precision(study.standard_error, study.n_voxels))  # under this model, among these people
         if estimator.rests_on_moments and (cause := data.design.doubt_of_moments(data)):
             job.journal.caution(f"{estimator.label} rests on moments, which are unreliable with {cause}. Prefer REML.")
-        piece = estimator.fit(study, data.anatomy, job) if estimator.whole_image else _voxelwise(job, data, study)
-        if piece:
-            piece["n"] = study.people_at_voxels(data.gaps.count)[runtime.my_range(study.n_voxels)]
-        if runtime.share[0] == 1:
-            piece["regional"] = regional.regional_means(study, data.space)
+        weights = RegionalMeans(data.space).weights()
+        if estimator.whole_image:
+            piece = estimator.fit(study, data.anatomy, job) | {"sums": weighted_sums(study, weights)}
+        else:
+            piece = _voxelwise(job, data, study, weights)
+        piece["n"] = study.people_at_voxels(data.gaps.count)[runtime.my_range(study.n_voxels)]
         data.finish(piece)
     return job.out
 
@@ -78,8 +82,8 @@ def methods(facts: store.Tree) -> str:
     return f"Heritability was estimated by {text}, with the false discovery rate held at 5%."
 
 
-def _voxelwise(job: Job[EstimateSettings], data: Projected, study: Study) -> store.Tree:
-    """This part's maps. Its voxels are read once, a segment at a time."""
+def _voxelwise(job: Job[EstimateSettings], data: Projected, study: Study, weights: Any) -> store.Tree:
+    """This part's maps, and its `sums` under the `weights`. Its voxels are read once, a segment at a time."""
     mine, piled, fit = job.runtime.my_range(study.n_voxels), data.record.piled, ESTIMATORS[job.settings.method].fit
     size = max(1, min(_VALUES_IN_SEGMENT // data.values.shape[1], len(mine) // 8) // BLOCK) * BLOCK
 
@@ -91,18 +95,31 @@ def _voxelwise(job: Job[EstimateSettings], data: Projected, study: Study) -> sto
         return maps | {"logp": logp}
 
     segments = blocks(mine.stop, size, mine.start)
-    fits = imap(lambda block: job.checkpoints.keep(f"voxels{block.start}", partial(tested, block)), segments)
-    return _joined(list(track(fits, "Estimating", len(segments))))
+    fits: list[store.Tree] = []
+
+    def read_once(block: slice) -> tuple[store.Tree, tuple[Array, Array]]:
+        return job.checkpoints.keep(f"voxels{block.start}", partial(tested, block)), share_of(study, weights, block)
+
+    def shares() -> Iterator[tuple[Array, Array]]:
+        for maps, share in track(imap(read_once, segments), "Estimating", len(segments)):
+            fits.append(maps)
+            yield share
+
+    sums = added(shares(), weights.shape[0])
+    return _joined(fits) | {"sums": sums}
 
 
 def _joined(pieces: list[store.Tree]) -> dict[str, Array]:
-    filled = [piece for piece in pieces if piece]
-    return {name: np.concatenate([piece[name] for piece in filled]) for name in (filled[0] if filled else ())}
+    filled = [piece for piece in pieces if "h2" in piece]
+    return {
+        name: np.concatenate([piece[name] for piece in filled])
+        for name in (filled[0] if filled else ())
+        if name != "sums"
+    }
 
 
 def finish(job: Job[EstimateSettings], space: Space, pieces: list[store.Tree]) -> None:
-    means = pieces[0].pop("regional", None)
-    estimator, maps = ESTIMATORS[job.settings.method], _joined(pieces)
+    means, estimator, maps = RegionalMeans(space), ESTIMATORS[job.settings.method], _joined(pieces)
     if not (converged := np.isfinite(maps["h2"])).all():
         if not converged.any():
             raise InputError(f"{estimator.label} converged nowhere. Use --method nnls, which cannot fail.")
@@ -119,4 +136,4 @@ def finish(job: Job[EstimateSettings], space: Space, pieces: list[store.Tree]) -
         finding += f"; h² is {mean:.2f}"
     finding += "."
     job.summary.update(method=estimator.name, selection="FDR of 5%", mean_h2=mean, finding=finding)
-    write_result(job, space, maps, selected, **regional.tell(job, space, means))
+    write_result(job, space, maps, selected, **means.tell(job, pieces))

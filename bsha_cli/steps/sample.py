@@ -10,10 +10,11 @@ from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import Runtime, SamplerSettings
 from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected, counted, write_result
-from bsha_cli.estimators import regional
+from bsha_cli.estimators.regional import RegionalMeans
 from bsha_cli.formats import PathLike, Space, store
 from bsha_cli.jobs import Job
 from bsha_cli.runtime import log
+from bsha_cli.stats.averages import weighted_sums
 from bsha_cli.stats.sampler.chain import TRACED, Record
 from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
 from bsha_cli.stats.sampler.plan import WEIGHTS, Plan
@@ -55,7 +56,7 @@ def sample(
         piece = {"frame": vars(sampler.frame(plan)), "allowed": plan.allowed}
         piece["chains"] = {str(number): vars(record) for number, record in enumerate(records)}
         if runtime.share[0] == 1:
-            piece["regional"] = regional.regional_means(study, data.space)
+            piece["sums"] = weighted_sums(study, RegionalMeans(data.space).weights())
         data.finish(piece)
     return job.out
 
@@ -128,7 +129,7 @@ def finish(job: Job[SamplerSettings], space: Space, pieces: list[store.Tree]) ->
         finding += detection_limit(job.summary)
     job.summary.update(method="bsha", selection="posterior probability above 0.5", finding=finding)
     extras: store.Tree = {"region_probability": posterior.region_probability, "traces": traces}
-    write_result(job, space, posterior.maps, selected, **extras, **regional.tell(job, space, pieces[0].get("regional")))
+    write_result(job, space, posterior.maps, selected, **extras, **RegionalMeans(space).tell(job, pieces))
 
 
 def _diagnose(job: Job[SamplerSettings], traces: dict[str, Array], disagreement: float) -> None:

@@ -14,7 +14,6 @@ The constants were chosen on lifelike studies of eight kinds of map, in both des
 0.4. docs/validation.md reports other seeds and shapes.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,7 +31,7 @@ _PARENT = 0.3  # its share of the energy
 _HEIGHTS = np.array([0, 1.5, 3, 5, 9], np.float32)  # the curve's knots, in standard errors
 # How far a multiplier, and a height, are expected to lie from what is expected of them.
 _MULTIPLIER_SD, _HEIGHT_SD = 0.3, np.array([0.6, 0.4, 0.15, 0.1, 0.1])
-_AS_GOOD = 0.3  # standard errors
+_AS_GOOD = 0.5  # standard errors
 _CAUTION = 1.2  # standard errors by which a richer map must be better, as its own fit flatters it
 
 
@@ -62,9 +61,9 @@ class Pyramid:
     def _targets(self) -> Array:
         return self.moments - np.vstack([self._noise, -self._noise]) / np.float32(_VIEW)
 
-    def _of_views(self, linear: Callable[[Array], Array]) -> Array:
-        own, changes = linear(self.moments), np.float32(_VIEW) * np.array(pmap(linear, self._noise))
-        return own + np.concatenate([np.zeros_like(changes[:1]), changes, -changes])
+    def _of_views(self, own: Array, noise: Array) -> Array:
+        """From a linear function's values at the moments, and at the noise maps."""
+        return own + np.float32(_VIEW) * np.concatenate([np.zeros_like(noise[:1]), noise, -noise])
 
     def _least_squares(
         self, terms: list[Array], targets: Array, expected: Array, sd: Array | float, top: float
@@ -93,9 +92,21 @@ class Pyramid:
         energy[:-1] += _PARENT * (energy[1:] - energy[:-1])
         return np.vstack([_hats(each, _ENERGIES) * band for each, band in zip(energy, bands, strict=True)])
 
-    def _shrunk(self, kept_whole: Callable[[Array], Array]) -> Array:
-        scales, bases = self.scales, self._of_views(kept_whole)
-        bands = self._of_views(lambda values: bands_of(scales(values - kept_whole(values))))
+    @cached_property
+    def _smoothed(self) -> Array:
+        """(widths, 1 + noise maps, V)."""
+        return np.stack(pmap(self.scales, [self.moments, *self._noise]), axis=1)
+
+    def _shrunk(self, by_region: bool) -> Array:
+        """What is kept whole is the regions' means, or else the image's."""
+        maps, smoothed = [self.moments, *self._noise], self._smoothed.swapaxes(0, 1)
+        if by_region:
+            whole = np.array([self.scales.anatomy.region_means(each) for each in maps])
+            smoothed = smoothed - pmap(self.scales, whole)
+        else:
+            whole = np.array([np.full_like(each, each.mean()) for each in maps])
+        split = np.array([bands_of(each) for each in smoothed])
+        bases, bands = self._of_views(whole[0], whole[1:]), self._of_views(split[0], split[1:])
         terms = pmap(lambda view: self._gated(bands[view], 1 + _VIEW**2 if view else 1), range(len(bands)))
         expected = np.tile(_EXPECTED, len(OCTAVES))
         return bases + self._least_squares(terms, self._targets - bases[1:], expected, _MULTIPLIER_SD, 1)
@@ -108,15 +119,13 @@ class Pyramid:
     @cached_property
     def best_width(self) -> int:
         """The number of the single width with the least error, by Mallows' Cp; or a wider one that is as good."""
-        scales, smoothed = self.scales, self.scales(self.moments)
+        scales, smoothed = self.scales, self._smoothed[:, 0]
         errors = np.sum(np.square(smoothed - self.moments) + scales.left - scales.removed, axis=1)
         doubts = 2 * np.std((smoothed - smoothed[errors.argmin()]) @ scales.noise.T, axis=1)
         return int(np.flatnonzero(errors <= errors.min() + _AS_GOOD * doubts)[-1])
 
     def map(self) -> Array:
-        anatomy, maps = self.scales.anatomy, self._shrunk(lambda values: np.full_like(values, values.mean()))
-        if np.ptp(anatomy.region):
-            maps = self._blend(maps, self._shrunk(anatomy.region_means))
-        width = self.best_width
-        plain = np.maximum(self._of_views(lambda values: self.scales.at(values, width)), 0)
-        return self._blend(plain, self._calibrated(maps))[0]
+        maps, single = self._shrunk(by_region=False), self._smoothed[self.best_width]
+        if np.ptp(self.scales.anatomy.region):
+            maps = self._blend(maps, self._shrunk(by_region=True))
+        return self._blend(np.maximum(self._of_views(single[0], single[1:]), 0), self._calibrated(maps))[0]

@@ -1,6 +1,7 @@
 """`estimate --method smooth`: the map, with its tests and intervals."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,8 +24,11 @@ class Pooling:
     fwhm: float | None = None
 
     @classmethod
-    def of(cls, study: Study, anatomy: Anatomy, seed: int, fwhm: float | None = None) -> Self:
-        moments, first = np.ascontiguousarray(study.moments().T), Scales.of(noise_maps(study, seed), anatomy, fwhm=fwhm)
+    def of(
+        cls, study: Study, anatomy: Anatomy, seed: int, fwhm: float | None = None, noise: Array | None = None
+    ) -> Self:
+        first = Scales.of(noise_maps(study, seed) if noise is None else noise, anatomy, fwhm=fwhm)
+        moments = np.ascontiguousarray(study.moments().T)
         others = (noise_maps(study, seed, k, noise_maps_wanted(study.n_voxels)) for k in range(1, len(moments)))
         return cls(study, moments, [first, *map(first.of_other, others)], fwhm)
 
@@ -34,9 +38,12 @@ class Pooling:
             training, np.ascontiguousarray(training.moments().T), [each.noisier(variance) for each in self.scales]
         )
 
+    @cached_property
+    def pyramids(self) -> list[Pyramid]:
+        return [Pyramid(*pair) for pair in zip(self.moments, self.scales, strict=True)]
+
     def shares(self) -> dict[str, Array]:
-        pairs = zip(self.moments, self.scales, strict=True)
-        pooled = [Pyramid(*pair).map() if self.fwhm is None else pair[1](pair[0])[-1] for pair in pairs]
+        pooled = [each.map() if self.fwhm is None else each.scales(each.moments)[-1] for each in self.pyramids]
         return self.study.constrain(np.column_stack(pooled))
 
     def maps(self) -> dict[str, Array]:

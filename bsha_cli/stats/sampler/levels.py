@@ -22,29 +22,32 @@ from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.sampler.model import FLOOR
 from bsha_cli.stats.spatial.anatomy import Anatomy, group_means
 
-_SIDES = (16, 8, 4)
-_CONCENTRATION = 10.0
-_BASE_SHARE = 0.01
-_BLUR, _BLUR_STEPS = 0.3, 16
-_STEPS, _MOST_VOXELS = 15, 500
+# All chosen on lifelike studies of eight kinds of map; docs/validation.md reports other seeds and shapes.
+_SIDES = (16, 8, 4)  # of pieces, in edges
+_CONCENTRATION, _MOST = 10.0, 3.0  # κ where pieces vary twice as much as noise, and the most that it is divided by
+_BASE_SHARE = 0.01  # so that a voxel whose own evidence is plain can leave its piece's level
+_BLUR, _BLUR_STEPS = 0.3, 16  # as Silverman's rule gives for a few hundred points; the steps cap it at 3 grid points
+_STEPS, _MOST_VOXELS = 15, 500  # of EM, at each scale
 
 
-def _scales(anatomy: Anatomy, shift: Array | float = 0.0) -> list[Array]:
+def _scales(anatomy: Anatomy, shift: Array | int = 0) -> list[Array]:
     return [np.zeros_like(anatomy.region), anatomy.region, *(anatomy.pieces(side, shift) for side in _SIDES)]
 
 
 def worth_by_scale(moments: Array, noise: Array, anatomy: Anatomy, active: Array, independence: float) -> Array:
-    """s / κ at each scale. It falls to 0 where pieces differ from their parents by no more than noise."""
-    both, shares = np.column_stack([moments, noise[:16].T]), [1.0]
+    """s / κ at each scale. It grows with how far pieces differ from their parents beyond noise.
+
+    It is 0 where they differ only as much as their voxels' own scatter would make them, whatever its source.
+    """
+    both, shares = np.column_stack([moments, noise[:16].T]), [_MOST]
     above = group_means(both, np.zeros_like(anatomy.region), active)[0]
     for piece in _scales(anatomy)[1:]:
         means = group_means(both, piece, active)[piece[active]]
-        spread, above = np.square(means - above).sum(axis=0), means
-        shares.append(np.clip(spread[0] / max(spread[1:].mean(), 1e-30) - _SLACK, 0, _MOST))
-    return np.array([max(shares[0], _MOST), *shares[1:]], np.float32) * np.float32(independence / _CONCENTRATION)
-
-
-_SLACK, _MOST = 1.2, 3.0
+        between, within = (np.square(each - above).sum(axis=0) + 1e-30 for each in (means, both[active]))
+        clustered = between[0] / within[0] > np.mean(ratios := between[1:] / within[1:]) + 2 * np.std(ratios)
+        shares.append(np.clip(between[0] / between[1:].mean() - 1, 0, _MOST) if clustered else 0)
+        above = means
+    return np.array(shares, np.float32) * np.float32(independence / _CONCENTRATION)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from bsha_cli.stats.streams import Stream, stream
 from bsha_cli.stats.study import FOLDS, Study
 
 WEIGHTS = (1.0, 0.6, 0.35, 0.2, 0.1)
+_FOLDS_SEARCHED = 3  # of the five; the weight decides only which voxels are active, so a rough choice will do
 _WHITE = 0.03  # noise whose neighbours correlate less than this needs no tempering
 
 
@@ -67,7 +68,7 @@ class Planner:
             significant = enhanced_scores(study, graph) > test.critical
         weight = 1.0 if settings.temper == "auto" else settings.temper
         if settings.temper == "auto" and not settings.as_published and self.neighbours_correlation > _WHITE:
-            groups = batches(FOLDS, thread_count())  # so that the threads get equal shares of the pilots
+            groups = batches(_FOLDS_SEARCHED, thread_count())
             groups_shown = track(groups, "Choosing a weight", len(groups))
             scores = np.vstack([self._score_weights(study, folds, test) for folds in groups_shown])
             weight = _best_weight(scores)
@@ -78,7 +79,11 @@ class Planner:
         significant = enhanced_scores(training, self.anatomy.graph) > whole.test.critical if whole.test else None
         if significant is not None and not (whole.allowed.any() and significant.any()):
             return Plan(1.0, np.zeros(training.n_voxels, bool))
-        weight = whole.weight if whole.weight_scores is None else _best_weight(np.delete(whole.weight_scores, fold, 0))
+        weight = (
+            whole.weight
+            if whole.weight_scores is None
+            else _best_weight(whole.weight_scores[np.arange(_FOLDS_SEARCHED) != fold])
+        )
         return self._with_ground(training, evidence, weight, significant, fold + 1)
 
     @cached_property
@@ -103,6 +108,8 @@ class Planner:
         moments, patches = study.moments()[:, 0], plan.pilot.h2 > 0
         ground = heritable_ground(moments, noise, self.anatomy, patches)
         worth = worth_by_scale(moments, noise, self.anatomy, patches | ground, self._independence)
+        if weight == 1 and not (ground.any() or worth[1:].any()):
+            return plan  # the chains' own mixture is then the right one
         return replace(plan, allowed=plan.allowed | ground, ground=ground, worth=worth)
 
     def _score_weights(self, study: Study, folds: range, test: ScreenTest | None) -> Array:

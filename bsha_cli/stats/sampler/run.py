@@ -30,7 +30,7 @@ class Frame:
     """What pooling needs besides the chains: the `levels` of h², and the (2, V) `intervals`.
 
     `reml` is given where the grid is coarser than the likelihood, and is then an active voxel's h². The map is
-    the posterior `median`, or else the mean where a voxel is more likely active than not, which errs less.
+    the posterior `median`, or else the mean, which errs less and keeps a region's level.
     """
 
     levels: Array
@@ -121,7 +121,7 @@ class Sampler:
             stop_if_cancelled()
             phase = done % _ROUNDS_BETWEEN_LARGE_MOVES
             chain.update_indicators(done < held or phase == 0, done < held or phase == 4)
-            if done >= held:
+            if done >= held and (model.local is None or (done - burn_in) % 2 == 0):  # the mixture then matters less
                 chain.update_mixture(_MOVES, record=done >= burn_in)
             progress.advance(SWEEPS)
             if self.checkpoints.due(name):
@@ -167,7 +167,7 @@ def pool(frame: Frame, allowed: Array, records: Sequence[Record]) -> Posterior:
     if frame.reml is not None:
         maps["h2_mean"] = maps["pip"] * frame.reml
     if not frame.median:
-        maps["h2"] = np.where(maps["pip"] > 0.5, maps["h2_mean"], 0)
+        maps["h2"], maps["h2_median"] = maps["h2_mean"], maps["h2"]
     if frame.intervals is not None:
         maps["h2_lower"], maps["h2_upper"] = frame.intervals
     return Posterior({**maps, "screen": allowed}, regions, traces, _disagreement(records, maps, allowed))

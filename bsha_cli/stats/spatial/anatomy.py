@@ -41,12 +41,18 @@ class Anatomy:
         sums, sizes = np.bincount(self.region, values), np.bincount(self.region)
         return (sums / np.maximum(sizes, 1)).astype(values.dtype)[self.region]
 
-    def pieces(self, side: float, shift: Array | float = 0.0) -> Array:
-        """Each voxel's number, once the regions are cut into boxes of `side` edges from a corner moved by `shift`."""
+    @cached_property
+    def _in_edges(self) -> Array:
+        """Whole coordinates from a corner, in an edge's usual length."""
         ends = self.coordinates[self.edges[:: 1 + len(self.edges) // 1000]]
         spacing = np.median(np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1)) or 1.0
-        box = ((self.coordinates - self.coordinates.min(axis=0)) / spacing + shift + 0.5) // side
-        return np.unique(box @ (box.max() + 1) ** np.arange(3) * self.n_regions + self.region, return_inverse=True)[1]
+        return np.rint((self.coordinates - self.coordinates.min(axis=0)) / spacing).astype(np.int64).T.copy()
+
+    def pieces(self, side: int, shift: Array | int = 0) -> Array:
+        """Each voxel's number, once the regions are cut into boxes of `side` edges from a corner moved by `shift`."""
+        x, y, z = box = (self._in_edges + np.reshape(shift, (-1, 1))) // side
+        size = box.max() + 1
+        return np.unique(((self.region * size + x) * size + y) * size + z, return_inverse=True)[1]
 
 
 def group_means(values: Array, group: Array, chosen: Array) -> Array:

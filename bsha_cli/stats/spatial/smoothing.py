@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from bsha_cli.common.arrays import Array
+from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.spatial.anatomy import Anatomy
 
 
@@ -33,7 +34,9 @@ class Smoother:
         flow = sparse.coo_array((np.tile(weights, 2), (np.append(a, b), np.append(b, a))), (size, size)).tocsr()
         outflow = flow.sum(axis=1)
         step = 2 * (flow + sparse.diags_array(outflow.max() - outflow)) / outflow.max()
-        return cls(step.astype(np.float32).tocsr(), float(outflow.max()), float(np.sqrt(np.median(squares) or 1.0)))
+        step = step.astype(np.float32).tocsr()
+        step.indptr, step.indices = step.indptr.astype(np.int32), step.indices.astype(np.int32)
+        return cls(step, float(outflow.max()), float(np.sqrt(np.median(squares) or 1.0)))
 
     def __call__(self, values: Array, fwhms: Array) -> Array:
         """(widths, V): the map `values` smoothed to each of `fwhms`, in the coordinates' unit."""
@@ -45,7 +48,17 @@ class Smoother:
         )
         terms = np.empty((len(orders), len(values)), np.float32)
         terms[0] = values
-        terms[1] = self.step @ terms[0] / 2
-        for order in orders[2:]:
-            np.subtract(self.step @ terms[order - 1], terms[order - 2], out=terms[order])
+        _chebyshev_terms(self.step.indptr.view(np.uint32), self.step.indices.view(np.uint32), self.step.data, terms)
         return coefficients @ terms
+
+
+@kernel
+def _chebyshev_terms(starts: Array, columns: Array, entries: Array, terms: Array) -> None:
+    """From the first of the `terms`, the rest, for a sparse matrix by rows. SciPy's product takes twice as long."""
+    for order in range(1, len(terms)):
+        last, before, out = terms[order - 1], terms[max(order - 2, 0)], terms[order]
+        for v in range(len(out)):
+            total = np.float32(0)
+            for k in range(starts[v], starts[v + 1]):
+                total += entries[k] * last[columns[k]]
+            out[v] = total - before[v] if order > 1 else total / np.float32(2)
