@@ -38,7 +38,7 @@ class ChosenRows:
 
 
 class RecentRows(threading.local):
-    """`Rows` of which each thread keeps the last block that it read, for work that asks for it, or its pieces, again."""
+    """`Rows` of which each thread keeps the last block that it read, for work that asks for any of it again."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows, self.shape, self._held = rows, rows.shape, range(0)

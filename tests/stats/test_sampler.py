@@ -10,9 +10,12 @@ from bsha_cli.declarations.settings import SimulateSettings
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import anatomy_of, cube
 from bsha_cli.simulate.truth import true_map
+from bsha_cli.stats.pooling.smooth import Pooling
+from bsha_cli.stats.sampler.chain import Record
 from bsha_cli.stats.sampler.diagnostics import effective_size, r_hat
-from bsha_cli.stats.sampler.run import Sampler
+from bsha_cli.stats.sampler.run import Frame, Sampler, pool
 from bsha_cli.stats.sampler.summary import quantile
+from tests import arrays
 from tests.studies import SHORT, fitted, rmse, sampled, twin_study, unrelated_study
 
 
@@ -98,3 +101,31 @@ def test_the_papers_scenarios(scenario, regions, drawn):
     assert truth.h2[heritable].mean() == pytest.approx(0.5 if drawn else 0.7, abs=0.03)
     assert np.mean(truth.variance[~heritable]) == pytest.approx(10 / 4, rel=0.02)
     assert truth.anatomy.graph_within_regions.clusters(heritable)[1].max() + 1 == regions
+
+
+@pytest.mark.parametrize("design", ["unrelated", "twins"])
+def test_both_maps_keep_each_regions_level(design):
+    study, truth = arrays.lifelike(3, design, 0.12, "regions", cube(20, 2))
+    true, smooth = truth.anatomy.region_means(truth.h2), Pooling.of(study, truth.anatomy, 1).shares()
+    for maps in (sampled(study, truth), smooth):
+        assert np.abs(truth.anatomy.region_means(maps["h2"]) - true).max() < 0.07
+        assert rmse(maps["h2"], truth) < 0.6 * rmse(study.reml_h2(), truth)
+
+
+def test_a_wholly_heritable_brain_is_mapped_whole_and_pooling_narrows_its_intervals():
+    study, truth = arrays.lifelike(4, "unrelated", 0.06, "dense", cube(16, 2))
+    posterior, reml = Sampler(study, truth.anatomy, SHORT).run()[1], study.whole_reml()
+    maps = posterior.maps
+    assert (maps["pip"] > 0.5).mean() > 0.95 and rmse(maps["h2"], truth) < 0.85 * rmse(reml["h2"], truth)
+    assert np.mean(maps["h2_upper"] - maps["h2_lower"]) < 0.8 * np.mean(reml["h2_upper"] - reml["h2_lower"])
+    assert accuracy(maps, maps["pip"] > 0.5, truth.h2)["coverage"] > 0.93 and posterior.disagreement < 0.05
+
+
+@pytest.mark.parametrize(("lost", "matters"), [(4, False), (400, True)])
+def test_chains_disagree_by_their_maps_and_not_their_counts(lost, matters):
+    tallies = np.zeros((4, 3, 1715), np.float32)
+    tallies[:, 1] = 10
+    tallies[0, 1, :lost] = 0
+    records = [Record(tally, np.zeros(1), np.zeros((10, 5))) for tally in tallies]
+    posterior = pool(Frame(np.array([0, 0.5, 1]), None, 1), np.ones(1715, bool), records)
+    assert (posterior.disagreement > 0.2) == matters

@@ -11,6 +11,7 @@ from bsha_cli.simulate.anatomy import anatomy_of
 from bsha_cli.simulate.noise import fields
 from bsha_cli.stats.permutation import FamilyWiseTests
 from bsha_cli.stats.pooling.smooth import Pooling
+from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr
 from bsha_cli.stats.spatial.anatomy import strongest_edges
 from bsha_cli.stats.spatial.graph import Graph, lattice_edges
 from bsha_cli.stats.spatial.smoothing import Smoother
@@ -110,3 +111,14 @@ def test_pooled_standard_errors_allow_for_smooth_noise(make):
 def test_held_out_data_name_the_right_map(make, truth, best):
     study, true = make(2, side=16, **truth)
     assert verdict(study, true) == best
+
+
+def test_smoothings_false_discoveries_are_of_the_voxels_that_it_selects():
+    """Around sharp patches, a test of smoothed values would select a halo."""
+    false, found = [], []
+    for seed in range(4):
+        study, truth = unrelated_study(seed, side=20, patches=3, fwhm=seed % 2 * 2)
+        selected = logp_fdr(Pooling.of(study, truth.anatomy, 1).maps()["logp"]) >= SIGNIFICANT
+        false.append(np.mean(truth.h2[selected] == 0))
+        found.append(selected[truth.h2 > 0].mean())
+    assert np.mean(false) < 0.06 and np.mean(found) > 0.7
