@@ -98,12 +98,13 @@ def methods(facts: store.Tree) -> str:
         text += ", chosen by held-out likelihood"
     if "whole_h2" not in facts:  # format version 1
         return text.format(**facts) + ", and intervals are those of each voxel's own likelihood."
-    own = " Each region, and each piece of one, had its own weights over h²." if facts["dirichlet"] else ""
+    own = " Each region, and each piece of one, had its own weights over h²." if facts["local_weights"] else ""
     return f"{text.format(**facts)}.{own} Voxels' intervals pooled their neighbours where that added little bias."
 
 
 def _tell_plan(job: Job[SamplerSettings], plan: Plan, settings: SamplerSettings) -> None:
     job.summary.update(weight=plan.weight, n_screened=int(plan.allowed.sum()), screen=plan.test and asdict(plan.test))
+    job.summary["local_weights"] = plan.worth is not None
     if plan.test:
         log.info(f"The screen (family-wise p = {plan.test.p:.3g}) allows {plan.allowed.sum():,} voxels.")
     else:
@@ -148,5 +149,7 @@ def _diagnose(job: Job[SamplerSettings], traces: dict[str, Array], disagreement:
             f"{counts.min():,.0f} to {counts.max():,.0f} active voxels. Raise --iterations and --burn-in, and trust "
             "only voxels whose probability is near 0 or 1."
         )
-    if settings.dirichlet and np.mean(traces["n_components"] >= settings.components) > 0.05:
+    # Where each place has weights of its own, the shared mixture sets no level.
+    matters = not job.summary.get("local_weights") or settings.components < SamplerSettings().components
+    if settings.dirichlet and matters and np.mean(traces["n_components"] >= settings.components) > 0.05:
         job.journal.caution(f"The mixture ran out of its {settings.components} components. Raise --components.")

@@ -7,15 +7,17 @@ import pytest
 from scipy import sparse, stats
 
 from bsha_cli import api
-from bsha_cli.declarations.settings import SamplerSettings
+from bsha_cli.declarations.settings import SamplerSettings, SimulateSettings
+from bsha_cli.designs.families.simulation import family_values, twin_pedigree
 from bsha_cli.simulate.accuracy import accuracy
 from bsha_cli.simulate.anatomy import cube, parcellate
 from bsha_cli.simulate.noise import LifelikeTexture
+from bsha_cli.simulate.truth import true_map
 from bsha_cli.stats.averages import intervals, weighted_sums
 from bsha_cli.stats.pooling.smooth import Pooling
 from bsha_cli.stats.pvalues import SIGNIFICANT, logp_fdr
 from bsha_cli.stats.sampler.run import Sampler
-from tests.arrays import KINDS, lifelike
+from tests.arrays import KINDS, lifelike, twin_study
 from tests.commands import save_volume, stored, write
 from tests.lab import ONE_THREAD, Lab, analyse, european_grm
 from tests.studies import rmse
@@ -50,7 +52,7 @@ def test_every_kind_of_map(design, se):
     for number, kind in enumerate(KINDS):
         seeds = range({0.02: 2, 0.06: 4}.get(se, 12))
         studies = (
-            lifelike([14, number, n], design, se, kind, labels, (2, 1.7, 2.6)[n % 3], 0.25 * (n % 2)) for n in seeds
+            lifelike([24, number, n], design, se, kind, labels, (2, 1.7, 2.6)[n % 3], 0.25 * (n % 2)) for n in seeds
         )
         found = [measure(*each) for each in studies]
         means[kind] = own = {name: float(np.mean([each[name] for each in found])) for name in found[0]}
@@ -124,3 +126,20 @@ def test_regional_intervals_cover_through_the_real_steps(data, design):
         covered.append(np.hstack([(found[f"{k}_lower"] <= v) & (v <= found[f"{k}_upper"]) for k, v in truths.items()]))
     for label, columns in (("whole mask", [0]), ("regions", [1, 2]), ("left less right", [3])):
         assert_covers(f"{design}, {label}", np.array(covered)[:, columns])
+
+
+@pytest.mark.parametrize("se", [0.12, 0.3])
+def test_patches_of_shared_environment_do_not_pass_for_heritability(se):
+    """Both maps pool c², so where it has patches of its own, some could leak into h². h² has patches elsewhere."""
+    labels, found = cube(20, 2), []
+    for seed in range(6):
+        rng, pedigree = np.random.default_rng([18, seed]), twin_pedigree(*[round(8 / se**2)] * 2)
+        truth, common = (true_map(labels, SimulateSettings(h2=level), rng) for level in (0.5, 0.4))
+        texture = LifelikeTexture.of(labels > 0, 2, 0.25, rng)
+        study = twin_study(family_values(pedigree, texture, (truth.h2, common.h2, 0.0), rng), pedigree)
+        there = (common.h2 > 0) & (texture.blurred(truth.h2) < 0.005)
+        maps = (Sampler(study, truth.anatomy, CHAINS).run()[1].maps, Pooling.of(study, truth.anatomy, 1).shares())
+        found.append([each["h2"][there].mean() for each in (*maps, study.whole_reml())])
+    sample, smooth, reml = np.mean(found, axis=0)
+    print(f"SE {se}: where c² is 0.4 and h² is 0, sample gives {sample:.3f}, smooth {smooth:.3f} and REML {reml:.3f}")
+    assert max(sample, smooth) < reml + 0.02

@@ -17,16 +17,16 @@ _BIAS_SLACK = 0.05  # of the noise that smoothing removes, whose variance the bo
 WIDEST_FOR_INTERVALS = OCTAVES[3]
 
 
-def pooled_logp(moments: Array, scales: Scales) -> Array:
+def pooled_logp(moments: Array, scales: Scales, widest: int) -> Array:
     """-log10 p of h² > 0 at each voxel: by Bonferroni, the best test among the widths that speak of the voxel itself.
 
     Smoothing lends a patch's signal to the null voxels around it. So a width counts only where the smoothed map has
     half the height of its nearest peak, and the narrower widths show half of that too. A patch that stands out is
-    taken away before wider tests, lest it pass for a faint ground.
+    taken away before wider tests, lest it pass for a faint ground. None is wider than the `widest` that suits the map.
     """
     whole, graph = scales(moments)[OCTAVES], scales.anatomy.graph
     found, ceiling, rest = np.zeros(len(moments)), np.full(len(moments), np.inf), np.ones(len(moments), bool)
-    for octave, width in enumerate(OCTAVES):
+    for octave, width in enumerate(each for each in OCTAVES if each <= max(widest, OCTAVES[2])):
         smoothed = peak = scales.at(moments * rest, width)
         error = np.sqrt(scales.left[width] * np.clip(scales.at(rest, width), _LEAST_LEFT, 1))
         for _ in range(round(scales.widths[width] / scales.smoother.spacing)):

@@ -35,11 +35,6 @@ _AS_GOOD = 0.5  # standard errors
 _CAUTION = 1.2  # standard errors by which a richer map must be better, as its own fit flatters it
 
 
-def noise_maps_wanted(voxels: int) -> int:
-    """Each gives two views. A small image needs more, to average their own noise away."""
-    return int(np.clip(100_000 // voxels, 1, 8))
-
-
 def _hats(values: Array, knots: Array) -> Array:
     """(knots, V) weights that interpolate linearly between the knots."""
     ramps = np.clip((values - knots[:-1, None]) / np.diff(knots)[:, None], 0, 1)
@@ -55,7 +50,8 @@ class Pyramid:
 
     @property
     def _noise(self) -> Array:
-        return self.scales.noise[: noise_maps_wanted(len(self.moments))]
+        """Each map gives two views. A small image needs more, to average their own noise away."""
+        return self.scales.noise[: int(np.clip(100_000 // len(self.moments), 1, 8))]
 
     @property
     def _targets(self) -> Array:
@@ -79,7 +75,7 @@ class Pyramid:
         fit = optimize.lsq_linear(root.T, np.linalg.solve(root, cross + ridge * expected), (0, top), "bvls")
         return np.array([fit.x.astype(np.float32) @ each for each in terms])
 
-    def _blend(self, simple: Array, rich: Array) -> Array:
+    def blend(self, simple: Array, rich: Array) -> Array:
         change = rich - simple
         gain = np.einsum("bv,bv->b", change[1:], self._targets - simple[1:]).mean()
         gain -= _CAUTION**2 * np.var(self.scales.noise @ change[0]) / max(gain, 1e-20)  # Breiman's garrote
@@ -124,8 +120,8 @@ class Pyramid:
         doubts = 2 * np.std((smoothed - smoothed[errors.argmin()]) @ scales.noise.T, axis=1)
         return int(np.flatnonzero(errors <= errors.min() + _AS_GOOD * doubts)[-1])
 
-    def map(self) -> Array:
+    def maps(self) -> Array:
         maps, single = self._shrunk(by_region=False), self._smoothed[self.best_width]
         if np.ptp(self.scales.anatomy.region):
-            maps = self._blend(maps, self._shrunk(by_region=True))
-        return self._blend(np.maximum(self._of_views(single[0], single[1:]), 0), self._calibrated(maps))[0]
+            maps = self.blend(maps, self._shrunk(by_region=True))
+        return self.blend(np.maximum(self._of_views(single[0], single[1:]), 0), self._calibrated(maps))
