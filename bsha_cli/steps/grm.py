@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -58,7 +57,8 @@ def grm(
                 GenotypesFile.read(source).people,
                 source.step.summary["n_variants"],
             )
-        people, exports = check(job, known)
+        exports, people = check(job, known), known.related
+        assert people
         if source:
             for path in (job.out, *exports):
                 refuse_input(path, (file for fileset, _ in _filesets(source) for file in fileset.files))
@@ -77,8 +77,8 @@ def grm(
     return job.out
 
 
-def check(job: Job[Settings], known: Outline) -> tuple[Any, list[Path]]:
-    """The people, and the files that --gcta will write."""
+def check(job: Job[Settings], known: Outline) -> list[Path]:
+    """Returns the files that --gcta will write."""
     known.design, imported, prefix = design_of("grm")(), job.path("import_"), job.path("gcta")
     if bool(job.path("genotypes")) == bool(imported):
         raise UsageError("Give either the output of `bsha genotypes` or --import FILE.")
@@ -93,7 +93,7 @@ def check(job: Job[Settings], known: Outline) -> tuple[Any, list[Path]]:
     job.room.require(
         8.0 * people**2 if imported else 12_000 * people, 4.0 * people**2, 0 if imported else 12.0 * people**2
     )
-    return known.related, exports
+    return exports
 
 
 def methods(facts: store.Tree) -> str:

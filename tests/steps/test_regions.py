@@ -9,7 +9,7 @@ import pytest
 
 from bsha_cli.formats.sides import left_and_right
 from tests.commands import bsha, info, stored, table, volume, write
-from tests.lab import Lab
+from tests.lab import Lab, finds_anything
 
 
 @pytest.mark.parametrize(
@@ -83,3 +83,12 @@ def test_a_default_run_serves_a_table_of_few_people(twins):
 def test_an_interval_is_not_stretched_to_its_estimate(study):
     maps = stored(study / "results/posterior.h5", "maps")
     assert np.any(maps["h2_lower"][maps["screen"] == 0] > 0) and not maps["h2"][maps["screen"] == 0].any()
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1), (3, 3, 1)])
+def test_the_pooled_maps_serve_the_smallest_images(shape):
+    lab = Lab(shape, pedigree=(300, 300, 0, 0))
+    lab.project(lab.values(0.6, np.random.default_rng(1), fwhm=1, factors=0))
+    for method in ("smooth", "sample"):
+        assert lab.h2(method) == pytest.approx(0.6, abs=0.15)
+    assert finds_anything("compare")

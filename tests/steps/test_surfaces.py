@@ -120,3 +120,18 @@ def test_a_ciftis_subcortex_is_smoothed_as_a_volume():
     impulse, width = np.arange(len(space)) == np.flatnonzero(deep)[13], np.array([2.5])
     alone = Smoother.of(replace(anatomy_of(space.subset(deep)), on_surface=False))(impulse[deep], width)
     assert Smoother.of(anatomy_of(space))(impulse, width)[:, deep] == pytest.approx(alone, abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["gifti", "cifti"])
+def test_the_pooled_maps_serve_surfaces(kind):
+    surfaces.project_surfaces(kind)
+    bsha("estimate projected.h5 -o reml.h5")
+    for command in (
+        "estimate --method smooth",
+        "estimate --method smooth --fwhm 0",
+        "sample --iterations 300 --burn-in 100",
+    ):
+        assert "Left and right differ" in bsha(command, "projected.h5 --force -o pooled.h5")
+        maps, reml = stored("pooled.h5", "maps"), stored("reml.h5", "maps/h2")
+        assert all(np.isfinite(values).all() for values in maps.values())
+        assert maps["h2"].mean() == pytest.approx(reml.mean(), abs=0.12)

@@ -1,6 +1,8 @@
 """The design of twins and their families."""
 
-from dataclasses import asdict, dataclass
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,6 +23,7 @@ from bsha_cli.stats.residuals import Residuals, residualise
 if TYPE_CHECKING:
     from bsha_cli.cohort.matching import Cohort
     from bsha_cli.designs.projected import Projected
+    from bsha_cli.stats.study import ImageSummaries, Study
 
 _PAIRS = "{n_mz_pairs:,} MZ pairs, {n_dz_pairs:,} DZ pairs"
 
@@ -41,7 +44,7 @@ class Families(Design):
         *("mean_above_median_h2", "mean_above_upper_quartile_h2", "aggregate_heritability"),
     )
 
-    pedigree: Any = None
+    pedigree: Pedigree = field(default_factory=lambda: Pedigree(*np.empty((6, 0), int)))
     _pair_sums: Any = 0.0
 
     @classmethod
@@ -71,7 +74,7 @@ class Families(Design):
         self.pedigree = self.pedigree[kept]
         return kept
 
-    def prepare(self, job: Job[Any], relations: Stored, cohort: "Cohort") -> tuple["Cohort", Tree]:
+    def prepare(self, job: Job[Any], relations: Stored, cohort: Cohort) -> tuple[Cohort, Tree]:
         self.pedigree = self.read(relations).pedigree[cohort.relation_rows]
         if job.settings.twins_only:
             cohort = cohort.among(self._without_siblings(job))
@@ -113,7 +116,7 @@ class Families(Design):
             )
         return self.pedigree.standard_error(own, not self.pedigree.limitation())
 
-    def load(self, data: "Projected", shuffled: bool = False) -> Any:
+    def load(self, data: Projected, shuffled: bool = False) -> Study:
         from bsha_cli.designs.families.stats.study import EXACT_PATTERNS, TwinStudy
 
         settings = vars(data.job.settings)
@@ -133,7 +136,7 @@ class Families(Design):
             self.require_identifiable(study.shared_environment)
         return study
 
-    def image_summaries(self, data: "Projected", study: Any) -> Any:
+    def image_summaries(self, data: Projected, study: Any) -> ImageSummaries:
         from bsha_cli.designs.families.stats.summaries import ApaceSummaries
 
         return ApaceSummaries(study, data.record.variances)

@@ -1,5 +1,7 @@
 """The design of people whose relatedness is a GRM, which `project` diagonalises."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +25,8 @@ from bsha_cli.stats.residuals import Residuals, residualise
 
 if TYPE_CHECKING:
     from bsha_cli.designs.projected import Projected
+    from bsha_cli.designs.unrelated.stats.published import PublishedParameters
+    from bsha_cli.stats.study import Study
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Unrelated(Design):
     """Its statistics are imported where they are needed, as `project` does without numba."""
 
     NAME, HAS, SOURCE, ENTRIES = "unrelated", GRM, "Yang et al. 2011", ("eigenvalues", "spectrum")
-    BYTES_PER_VOXEL = {"maps": 400, "shuffles": 900, "evidence": 2600, "folds": 3400, "evidence of folds": 5400}
+    BYTES_PER_VOXEL = {"maps": 400, "shuffles": 900, "evidence": 3300, "folds": 3400, "evidence of folds": 5400}
 
     shuffles_people = False
 
@@ -71,7 +75,7 @@ class Unrelated(Design):
     def conclude(self, job: Job[Any], entries: Tree) -> float:
         return standard_error(entries["eigenvalues"])
 
-    def load(self, data: "Projected", shuffled: bool = False) -> Any:
+    def load(self, data: Projected, shuffled: bool = False) -> Study:
         from bsha_cli.designs.unrelated.stats.gapped import GappedStudy, UnrelatedStudy
         from bsha_cli.designs.unrelated.stats.shuffles import EigenvalueShuffle, PeopleShuffle
 
@@ -84,12 +88,12 @@ class Unrelated(Design):
             return GappedStudy(*fields, gaps=data.gaps, eigenvectors=basis if exact else None)
         return UnrelatedStudy(*fields)
 
-    def doubt_of_moments(self, data: "Projected") -> str:
+    def doubt_of_moments(self, data: Projected) -> str:
         if (spectrum := SpectrumRecord.read(data.file)).n_related_pairs_kept:
             return "close relatives"
         return "population structure that --pcs left in" if spectrum.n_pcs_left else ""
 
-    def as_published(self, data: "Projected", study: Any) -> Any:
+    def as_published(self, data: Projected, study: Any) -> PublishedParameters:
         from bsha_cli.designs.unrelated.stats.published import PublishedParameters
 
         return PublishedParameters(study, data.record.variances, data.job.settings)

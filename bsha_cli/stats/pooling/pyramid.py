@@ -22,7 +22,7 @@ from scipy import optimize
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.runtime import pmap
-from bsha_cli.stats.pooling.scales import OCTAVES, Scales, bands_of
+from bsha_cli.stats.pooling.scales import OCTAVES, WIDTHS, Scales, bands_of
 
 _VIEW = 0.5
 # Energies over that of noise, and the multiplier that each is expected to get. The fit is drawn to it.
@@ -43,7 +43,7 @@ def _hats(values: Array, knots: Array) -> Array:
 
 @dataclass(frozen=True)
 class Pyramid:
-    """Its methods give (1 + views, V) maps: the estimate from the `moments` themselves, and from each view."""
+    """Its maps are (1 + views, V): the estimate from the `moments` themselves, and from each view."""
 
     moments: Array
     scales: Scales
@@ -76,6 +76,7 @@ class Pyramid:
         return np.array([fit.x.astype(np.float32) @ each for each in terms])
 
     def blend(self, simple: Array, rich: Array) -> Array:
+        """The `simple` maps, moved towards the `rich` ones as far as that clearly lowers their error."""
         change = rich - simple
         gain = np.einsum("bv,bv->b", change[1:], self._targets - simple[1:]).mean()
         gain -= _CAUTION**2 * np.var(self.scales.noise @ change[0]) / max(gain, 1e-20)  # Breiman's garrote
@@ -116,9 +117,9 @@ class Pyramid:
     def best_width(self) -> int:
         """The number of the single width with the least error, by Mallows' Cp; or a wider one that is as good."""
         scales, smoothed = self.scales, self._smoothed[:, 0]
-        errors = np.sum(np.square(smoothed - self.moments) + scales.left - scales.removed, axis=1)
+        errors = np.sum(np.square(smoothed - self.moments) + scales.left - scales.removed, axis=1)[: len(WIDTHS)]
         doubts = 2 * np.std((smoothed - smoothed[errors.argmin()]) @ scales.noise.T, axis=1)
-        return int(np.flatnonzero(errors <= errors.min() + _AS_GOOD * doubts)[-1])
+        return int(np.flatnonzero(errors <= errors.min() + _AS_GOOD * doubts[: len(WIDTHS)])[-1])
 
     def maps(self) -> Array:
         maps, single = self._shrunk(by_region=False), self._smoothed[self.best_width]

@@ -1,8 +1,8 @@
 """Heritable ground: pieces of the brain whose level the mixture, which all the regions share, would miss.
 
 Beside regions of 0.6, the mixture expects 0.6 of an active voxel, and so takes a region of 0.25 for inactive. A
-piece whose mean h² is plainly above 0 therefore has its voxels judged against that mean. This only proposes a
-level. The likelihood and the Ising prior still decide which voxels are active.
+piece whose mean h² is plainly above 0 therefore has its voxels judged by its own weights (see `levels`). The
+likelihood and the Ising prior still decide which of them are active.
 """
 
 import numpy as np

@@ -79,11 +79,9 @@ class Planner:
         significant = enhanced_scores(training, self.anatomy.graph) > whole.test.critical if whole.test else None
         if significant is not None and not (whole.allowed.any() and significant.any()):
             return Plan(1.0, np.zeros(training.n_voxels, bool))
-        weight = (
-            whole.weight
-            if whole.weight_scores is None
-            else _best_weight(whole.weight_scores[np.arange(_FOLDS_SEARCHED) != fold])
-        )
+        weight, scores = whole.weight, whole.weight_scores
+        if scores is not None:
+            weight = _best_weight(scores[np.arange(len(scores)) != fold])
         return self._with_ground(training, evidence, weight, significant, fold + 1)
 
     @cached_property

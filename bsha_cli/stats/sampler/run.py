@@ -179,6 +179,5 @@ def _disagreement(records: Sequence[Record], maps: dict[str, Array], allowed: Ar
     if not any(np.any(each > 0.5) for each in own):
         return 0.0
     pip, mean = maps["pip"][allowed], maps["h2_mean"][allowed]
-    return float(
-        max(np.linalg.norm((each - pip) * mean / np.maximum(pip, 1e-6)) for each in own) / np.linalg.norm(mean)
-    )
+    gaps = [np.linalg.norm((each - pip) * mean / np.maximum(pip, 1e-6)) for each in own]
+    return float(max(gaps) / np.linalg.norm(mean))

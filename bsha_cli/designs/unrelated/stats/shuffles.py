@@ -1,12 +1,15 @@
 """The two ways to permute a study with a GRM."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bsha_cli.common.arrays import Array, columns_of
 from bsha_cli.stats.study import Scheme, Shuffles, fill_by_blocks
+
+if TYPE_CHECKING:
+    from bsha_cli.designs.unrelated.stats.study import UnrelatedStudy
 
 
 class EigenvalueShuffle(Scheme):
@@ -18,7 +21,7 @@ class EigenvalueShuffle(Scheme):
 
     name, flops = "eigenvalues", 0
 
-    def scores(self, study: Any, shuffles: Shuffles) -> Array:
+    def scores(self, study: "UnrelatedStudy", shuffles: Shuffles) -> Array:
         orders = [study.contrast if rng is None else rng.permutation(study.contrast) for rng in shuffles]
         scores = study.relative_squares(np.column_stack(orders)).T
         if study.diagonal is not None and study.sums is None:
@@ -38,7 +41,7 @@ class PeopleShuffle(Scheme):
     ancestry: Array
     name, flops = "people", 2
 
-    def scores(self, study: Any, shuffles: Shuffles) -> Array:
+    def scores(self, study: "UnrelatedStudy", shuffles: Shuffles) -> Array:
         if not any(shuffles):
             return study.relative_squares(np.column_stack([study.contrast] * len(shuffles))).T
         basis, components = self.basis[:, study.used], self.basis[:, len(study.eigenvalues) :]
