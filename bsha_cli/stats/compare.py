@@ -1,13 +1,15 @@
 """Which map to believe: each method's held-out likelihood, with its choices made without the held-out data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.declarations.settings import SamplerSettings
 from bsha_cli.runtime import Checkpoints
+from bsha_cli.stats.pooling.scales import noise_maps
 from bsha_cli.stats.pooling.smooth import Pooling
+from bsha_cli.stats.sampler.plan import Plan, Planner
 from bsha_cli.stats.sampler.run import Sampler, pool
 from bsha_cli.stats.spatial.anatomy import Anatomy
 from bsha_cli.stats.study import FOLDS, Moments, Study
@@ -32,24 +34,24 @@ class Contest:
 
     def __init__(self, study: Study, anatomy: Anatomy, seed: int, checkpoints: Checkpoints | None = None) -> None:
         short = SamplerSettings(chains=1, iterations=200, burn_in=100, seed=seed)
-        self.sampler = Sampler(study, anatomy, short, checkpoints=checkpoints or Checkpoints())
-        self.plan = self.sampler.plan()
-        self.pooling = (
-            Pooling.of(study, anatomy, seed, noise=self.sampler.planner.noise[:_NOISE_MAPS])
-            if len(anatomy.edges)
-            else None
-        )
+        self.sampler, noise = Sampler(study, anatomy, short), noise_maps(study, seed)
+        self.planner = Planner(anatomy, short, noise, folds_searched=2)
+        tree = (checkpoints or Checkpoints()).keep("plan", lambda: asdict(self.planner.plan(study, study.evidence())))
+        self.plan = Plan.from_tree(tree)
+        self.pooling = Pooling.of(study, anatomy, seed, noise=noise[:_NOISE_MAPS]) if len(anatomy.edges) else None
 
     def maps(self, training: Study, fold: int) -> dict[str, Array]:
         """Each method's h². One short chain is enough for BSHA's, and a table has nothing to smooth."""
-        sampler, curves = replace(self.sampler, study=training, checkpoints=Checkpoints()), training.curves()
+        sampler, curves = replace(self.sampler, study=training), training.curves()
         reml = curves.best() if curves.grid[1] < _FINE_GRID * training.standard_error else training.reml_h2()
-        plan = self.sampler.planner.plan_of_fold(self.plan, training, sampler.evidence, fold)
+        plan = self.planner.plan_of_fold(self.plan, training, sampler.evidence, fold)
         records = sampler.run_chains(plan, range(sampler.settings.chains))
         return {
             "none": np.zeros(training.n_voxels),
             "constant": np.full(training.n_voxels, common_h2(training)),
-            "smooth": self.pooling.of_fold(training, FOLDS / (FOLDS - 1)).shares()["h2"] if self.pooling else reml,
+            "smooth": self.pooling.of_fold(training, FOLDS / (FOLDS - 1)).shares(quickly=True)["h2"]
+            if self.pooling
+            else reml,
             "bsha": pool(sampler.frame_without_intervals(reml), plan.allowed, records).maps["h2"],
             "reml": reml,
         }

@@ -121,8 +121,8 @@ class Pyramid:
         doubts = 2 * np.std((smoothed - smoothed[errors.argmin()]) @ scales.noise.T, axis=1)
         return int(np.flatnonzero(errors <= errors.min() + _AS_GOOD * doubts[: len(WIDTHS)])[-1])
 
-    def maps(self) -> Array:
+    def maps(self, by_region: bool = True) -> Array:
         maps, single = self._shrunk(by_region=False), self._smoothed[self.best_width]
-        if np.ptp(self.scales.anatomy.region):
+        if by_region and np.ptp(self.scales.anatomy.region):
             maps = self.blend(maps, self._shrunk(by_region=True))
         return self.blend(np.maximum(self._of_views(single[0], single[1:]), 0), self._calibrated(maps))

@@ -44,16 +44,17 @@ class Pooling:
     def pyramids(self) -> list[Pyramid]:
         return [Pyramid(*pair) for pair in zip(self.moments, self.scales, strict=True)]
 
-    def shares(self) -> dict[str, Array]:
+    def shares(self, quickly: bool = False) -> dict[str, Array]:
         """Where h² has a bound, as the MZ correlation is, the gap between them (c²) may be the flatter and the better
         to pool. The bound less the pooled gap is blended in, as far as that clearly lowers the error of h².
+        Done `quickly`, those two ignore the regions' borders.
         """
         if self.fwhm is not None:
             return self.study.constrain(np.column_stack([each.scales(each.moments)[-1] for each in self.pyramids]))
-        h2, *bounds = (each.maps() for each in self.pyramids)
+        h2, *bounds = (each.maps(by_region=not (quickly and number)) for number, each in enumerate(self.pyramids))
         for own, moments, scales in zip(bounds, self.moments[1:], self.scales[1:], strict=True):
             noise = scales.noise - self.scales[0].noise[: len(scales.noise)]
-            gap = Pyramid(moments - self.moments[0], self.scales[0].of_other(noise)).maps()
+            gap = Pyramid(moments - self.moments[0], self.scales[0].of_other(noise)).maps(by_region=not quickly)
             h2 = self.pyramids[0].blend(np.minimum(h2, own), np.maximum(own - gap, 0))
         return self.study.constrain(np.column_stack([each[0] for each in (h2, *bounds)]))
 

@@ -24,7 +24,6 @@ from bsha_cli.stats.streams import Stream, stream
 from bsha_cli.stats.study import FOLDS, Study
 
 WEIGHTS = (1.0, 0.6, 0.35, 0.2, 0.1)
-_FOLDS_SEARCHED = 3  # of the five; the weight decides only which voxels are active, so a rough choice will do
 _WHITE = 0.03  # noise whose neighbours correlate less than this needs no tempering
 
 
@@ -53,6 +52,7 @@ class Planner:
     anatomy: Anatomy
     settings: SamplerSettings
     noise: Array  # maps of the moments' error
+    folds_searched: int = 3  # the weight decides only which voxels are active, so a rough choice will do
 
     @cached_property
     def _whole(self) -> Support:
@@ -68,7 +68,7 @@ class Planner:
             significant = enhanced_scores(study, graph) > test.critical
         weight = 1.0 if settings.temper == "auto" else settings.temper
         if settings.temper == "auto" and not settings.as_published and self.neighbours_correlation > _WHITE:
-            groups = batches(_FOLDS_SEARCHED, thread_count())
+            groups = batches(self.folds_searched, thread_count())
             groups_shown = track(groups, "Choosing a weight", len(groups))
             scores = np.vstack([self._score_weights(study, folds, test) for folds in groups_shown])
             weight = _best_weight(scores)
