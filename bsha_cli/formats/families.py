@@ -14,6 +14,7 @@ from bsha_cli.common.errors import InputError, some
 from bsha_cli.formats.layouts import MISSING, simplified
 from bsha_cli.formats.people import People
 from bsha_cli.formats.tables import Table
+from bsha_cli.runtime import log
 from bsha_cli.runtime.limits import MAX_FAMILY_SIZE
 
 _SEX_OF_PAIR = r"(f|m|ff|mm|fm|mf|ss|os|females?|males?|samesex|oppositesex)?"
@@ -106,7 +107,11 @@ def read_families(table: Table) -> Families:
             "disagree, or MZ twins differ in sex or father. Mend or remove their rows; the other families "
             "can still be analysed."
         )
-    related = relatives + _links(family) + _links(mother) + _links(father)
+    related = relatives + _links(mother) + _links(father)
+    known = [bool(own or other) for own, other in zip(mother, father, strict=True)] & ~np.any(
+        [*unusable.values()], axis=0
+    )
+    related += _links(_households(family, _groups(related, size), known))
     pedigree = {"family": _groups(related, size), "birth": _groups(twins, size), "clone": _groups(identical, size)}
     for name, column in (("mother", mother), ("father", father), ("sex", sex)):
         pedigree[name] = np.unique(["", *column], return_inverse=True)[1][1:]
@@ -117,6 +122,17 @@ def read_families(table: Table) -> Families:
             f"bsha's limit of {MAX_FAMILY_SIZE}. Is a code for 'unknown' being read as a family or a parent?"
         )
     return Families(layout, table.people, names, pedigree, unusable)
+
+
+def _households(family: list[str], sibship: Array, has_parents: Array) -> list[str]:
+    """The family IDs, less those that span several sets of parents.
+
+    Those are pedigrees. Cousins share no home, and taking them to would turn shared environment into h².
+    """
+    sets = Counter(name for name, _ in {(family[row], sibship[row]) for row in np.flatnonzero(has_parents)})
+    if pedigrees := sorted(name for name, count in sets.items() if name and count > 1):
+        log.info(f"In the families {some(pedigrees)}, only people who share a parent are taken to share a home.")
+    return ["" if sets[name] > 1 else name for name in family]
 
 
 def _parents(people: People, family: list[str], mother: list[str], father: list[str]) -> Array:

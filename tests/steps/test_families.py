@@ -8,6 +8,7 @@ import pytest
 
 from bsha_cli.designs.families.stats.pedigree import Pedigree
 from tests.commands import bsha, info, refused, save_volume, stored, table, volume, write
+from tests.lab import Lab, finds_anything
 
 # MZ twins a and b with a sibling c; DZ twins d and e; and f, whose co-twin is absent.
 KINSHIP = {"ab": 1, "ac": 0.5, "bc": 0.5, "de": 0.5}
@@ -48,6 +49,16 @@ def test_parents_and_codes_for_no_family_are_not_siblings():
     rows = "a,1,m,d,MZ\nb,1,m,d,MZ\nm,1,0,0,\nd,1,0,0,\nx,-9,0,0,\ny,-9,0,0,\n"
     printed = bsha("families -o families.h5", write("t.csv", "id,family,mother,father,zygosity\n" + rows))
     assert "Left out 2 people: they are the parent" in printed and kinship("families.h5") == {"ab": 1}
+
+
+def test_cousins_under_one_family_id_share_no_home():
+    lab, rng = Lab((6, 6, 6), pedigree=(150, 150, 60, 0)), np.random.default_rng(0)
+    home = rng.permutation(300)[lab.pedigree.family]
+    lab.table("families.csv", family=home // 3 + 1, mother=home + 1000, father=home + 2000, zygosity=lab.zygosity)
+    printed = bsha("families families.csv -o relations.h5")
+    assert "only people who share a parent" in printed and "660 people in 300 families" in printed
+    lab.project(lab.values(0.0, rng, fwhm=0, factors=0, c2=0.4), twin_environment="off")
+    assert not finds_anything("reml") and stored("reml.h5", "maps/c2").mean() > 0.33
 
 
 def test_ndas_row_of_descriptions_is_passed_over():
