@@ -18,6 +18,6 @@ cp "$checkout"/configs/{demo,twins}.toml configs
 env/bin/bsha run configs/demo.toml --quiet
 env/bin/bsha run configs/twins.toml --quiet
 test -s demo/report.html -a -s demo/twins/report.html
-# The readers, which use the libraries that those studies do not.
-env/bin/pytest -q -p no:cacheprovider --disable-warnings "$checkout"/tests/{formats,steps/test_covariates.py}
+# The readers and the pooled maps, which use what those studies do not.
+env/bin/pytest -q -p no:cacheprovider --disable-warnings "$checkout"/tests/{formats,steps/test_covariates.py,steps/test_regions.py}
 echo "Both designs run with the lowest versions."

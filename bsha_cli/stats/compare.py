@@ -36,7 +36,7 @@ class Contest:
         short = SamplerSettings(chains=1, iterations=200, burn_in=100, seed=seed)
         self.sampler, noise = Sampler(study, anatomy, short), noise_maps(study, seed)
         self.planner = Planner(anatomy, short, noise, folds_searched=2)
-        tree = (checkpoints or Checkpoints()).keep("plan", lambda: asdict(self.planner.plan(study, study.evidence())))
+        tree = (checkpoints or Checkpoints()).keep("plan", lambda: asdict(self.planner.search(study)))
         self.plan = Plan.from_tree(tree)
         self.pooling = Pooling.of(study, anatomy, seed, noise=noise[:_NOISE_MAPS]) if len(anatomy.edges) else None
 

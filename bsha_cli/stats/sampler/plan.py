@@ -59,25 +59,32 @@ class Planner:
         return Support.of(np.ones(len(self.anatomy.region), bool), self.anatomy, self.settings)
 
     def plan(self, study: Study, evidence: Evidence) -> Plan:
-        settings, graph = self.settings, self.anatomy.graph
-        test = significant = scores = None
+        first = self.search(study)
+        if first.test and not first.test.passed:
+            return first
+        significant = enhanced_scores(study, self.anatomy.graph) > first.test.critical if first.test else None
+        plan = self._with_ground(study, evidence, first.weight, significant)
+        return replace(plan, test=first.test, weight_scores=first.weight_scores)
+
+    def search(self, study: Study) -> Plan:
+        """The screen's test and the weight, with nothing allowed yet."""
+        settings, test, scores, nothing = self.settings, None, None, np.zeros(study.n_voxels, bool)
         if settings.screens:
-            test = screen_test(study, graph, settings.screen_permutations, settings.seed)
+            test = screen_test(study, self.anatomy.graph, settings.screen_permutations, settings.seed)
             if not test.passed:
-                return Plan(1.0, np.zeros(study.n_voxels, bool), test=test)
-            significant = enhanced_scores(study, graph) > test.critical
+                return Plan(1.0, nothing, test=test)
         weight = 1.0 if settings.temper == "auto" else settings.temper
         if settings.temper == "auto" and not settings.as_published and self.neighbours_correlation > _WHITE:
             groups = batches(self.folds_searched, thread_count())
             groups_shown = track(groups, "Choosing a weight", len(groups))
             scores = np.vstack([self._score_weights(study, folds, test) for folds in groups_shown])
             weight = _best_weight(scores)
-        return replace(self._with_ground(study, evidence, weight, significant), test=test, weight_scores=scores)
+        return Plan(weight, nothing, test=test, weight_scores=scores)
 
     def plan_of_fold(self, whole: Plan, training: Study, evidence: Evidence, fold: int) -> Plan:
-        """The plan for `training`, with the weight that the other folds choose and the `whole` study's null."""
+        """The plan for `training`, with the weight that the other folds choose and the null of the `whole`'s `search`."""
         significant = enhanced_scores(training, self.anatomy.graph) > whole.test.critical if whole.test else None
-        if significant is not None and not (whole.allowed.any() and significant.any()):
+        if significant is not None and not (whole.test and whole.test.passed and significant.any()):
             return Plan(1.0, np.zeros(training.n_voxels, bool))
         weight, scores = whole.weight, whole.weight_scores
         if scores is not None:

@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from bsha_cli.common.arrays import Array
+from bsha_cli.common.arrays import Array, Arrays, blocks
 from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.spatial.anatomy import Anatomy
+
+_TERMS_HELD = 28
 
 
 @dataclass(frozen=True)
@@ -46,19 +48,25 @@ class Smoother:
         coefficients = (coefficients / coefficients.sum(axis=1, keepdims=True) * (coefficients > 1e-12)).astype(
             np.float32
         )
-        terms = np.empty((len(orders), len(values)), np.float32)
-        terms[0] = values
-        _chebyshev_terms(self.step.indptr.view(np.uint32), self.step.indices.view(np.uint32), self.step.data, terms)
-        return coefficients @ terms
+        # A few terms at a time, after the two that they follow from, so that they stay in the cache.
+        terms, smoothed = np.empty((2 + _TERMS_HELD, len(values)), np.float32), np.outer(coefficients[:, 0], values)
+        terms[1], matrix = values, (self.step.indptr.view(np.uint32), self.step.indices.view(np.uint32), self.step.data)
+        for block in blocks(len(orders), _TERMS_HELD, 1):
+            held = terms[: 2 + block.stop - block.start]
+            _chebyshev_terms(matrix, held, block.start == 1)
+            smoothed += coefficients[:, block] @ held[2:]
+            terms[:2] = held[-2:]
+        return smoothed.astype(np.float32, copy=False)
 
 
 @kernel
-def _chebyshev_terms(starts: Array, columns: Array, entries: Array, terms: Array) -> None:
-    """From the first of the `terms`, the rest, for a sparse matrix by rows. SciPy's product takes twice as long."""
-    for order in range(1, len(terms)):
-        last, before, out = terms[order - 1], terms[max(order - 2, 0)], terms[order]
+def _chebyshev_terms(matrix: Arrays, terms: Array, at_start: bool) -> None:
+    """From the first two of the `terms`, the rest, for a sparse matrix by rows. SciPy's product takes twice as long."""
+    starts, columns, entries = matrix
+    for order in range(2, len(terms)):
+        last, before, out, first = terms[order - 1], terms[order - 2], terms[order], at_start and order == 2
         for v in range(len(out)):
             total = np.float32(0)
             for k in range(starts[v], starts[v + 1]):
                 total += entries[k] * last[columns[k]]
-            out[v] = total - before[v] if order > 1 else total / np.float32(2)
+            out[v] = total / np.float32(2) if first else total - before[v]
