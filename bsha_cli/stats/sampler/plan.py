@@ -82,7 +82,7 @@ class Planner:
         return Plan(weight, nothing, test=test, weight_scores=scores)
 
     def plan_of_fold(self, whole: Plan, training: Study, evidence: Evidence, fold: int) -> Plan:
-        """The plan for `training`, with the weight that the other folds choose and the null of the `whole`'s `search`."""
+        """The plan for `training`, with the other folds' choice of weight and the null of the `whole`'s `search`."""
         significant = enhanced_scores(training, self.anatomy.graph) > whole.test.critical if whole.test else None
         if significant is not None and not (whole.test and whole.test.passed and significant.any()):
             return Plan(1.0, np.zeros(training.n_voxels, bool))
@@ -113,8 +113,8 @@ class Planner:
         moments, patches = study.moments()[:, 0], plan.pilot.h2 > 0
         ground = heritable_ground(moments, noise, self.anatomy, patches)
         worth = worth_by_scale(moments, noise, self.anatomy, patches | ground, self._independence)
-        if weight == 1 and not (ground.any() or worth[1:].any()):
-            return plan  # the chains' own mixture is then the right one
+        if not (ground.any() or worth[1:].any()):
+            return plan  # nothing differs by place, so the chains' own mixture serves
         return replace(plan, allowed=plan.allowed | ground, ground=ground, worth=worth)
 
     def _score_weights(self, study: Study, folds: range, test: ScreenTest | None) -> Array:
