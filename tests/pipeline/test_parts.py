@@ -30,8 +30,9 @@ def test_results_in_parts(request, design, command, atol):
     in_parts(4, command, request.getfixturevalue(design) / "results/projected.h5")
     assert_same_maps("merged.h5", "whole.h5", atol)
     merged, whole = (info(name) for name in ("merged.h5", "whole.h5"))
-    if atol:  # the mean is the only figure that rounding reaches, and the history repeats it
-        assert merged.pop("mean_h2") == pytest.approx(whole.pop("mean_h2"), abs=atol)
+    if atol:  # the means are the only figures that rounding reaches, and the history repeats them
+        for name in ("mean_h2", "whole_h2", "whole_h2_lower", "whole_h2_upper"):
+            assert merged.pop(name) == pytest.approx(whole.pop(name), abs=atol)
         del merged["history"][-1], whole["history"][-1]
     assert merged == whole
 

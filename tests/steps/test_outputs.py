@@ -26,7 +26,7 @@ def projected(study):
 
 def test_the_maps_of_a_simulated_study_are_near_its_truth(study):
     maps, truth = study / "results/maps/posterior", volume(study / "true_h2.nii.gz")
-    names = ["h2", "h2_lower", "h2_mean", "h2_upper", "mask", "pip", "screen"]
+    names = ["h2", "h2_lower", "h2_mean", "h2_median", "h2_upper", "mask", "pip", "screen"]
     assert sorted(path.name for path in maps.iterdir()) == sorted(
         [*(f"{name}.nii.gz" for name in names), "clusters.tsv", "regions.tsv", "summary.json"]
     )

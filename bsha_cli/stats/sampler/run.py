@@ -143,7 +143,8 @@ class Sampler:
             return Frame(self.published.h2, None, self.anatomy.n_regions)
         reml = self.study.whole_reml()
         ends = np.array([reml["h2_lower"], reml["h2_upper"]])
-        if plan.pilot and plan.allowed.any() and len(self.anatomy.edges):
+        # On a sparse map, the pilot is too blurred to show what pooling would take from its patches.
+        if plan.pilot and np.mean(plan.pilot.h2 > 0) > 0.5 and len(self.anatomy.edges):
             scales = Scales.of(self.planner.noise, self.anatomy, WIDTHS[: WIDEST_FOR_INTERVALS + 1])
             pooled = pooled_interval(self.study.moments()[:, 0], scales, ends, plan.pilot.h2)
             ends = np.array([pooled["h2_lower"], pooled["h2_upper"]])
