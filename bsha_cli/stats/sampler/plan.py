@@ -52,7 +52,7 @@ class Planner:
     anatomy: Anatomy
     settings: SamplerSettings
     noise: Array  # maps of the moments' error
-    folds_searched: int = 3  # the weight decides only which voxels are active, so a rough choice will do
+    folds_searched: int = FOLDS
 
     @cached_property
     def _whole(self) -> Support:
