@@ -111,7 +111,7 @@ def test_intervals_cover(make, name, fit):
         )
         assert min(coverage for coverage, _, _ in means.values()) >= 0.9
         if fit is posterior:  # a voxel's own interval would cover with no chains at all, and a map of zeros
-            assert means["bsha"][2] < (0.8 if fwhm < 4 else 0.95) * np.sqrt(np.mean(truth.h2**2))
+            assert means["bsha"][2] < 0.8 * np.sqrt(np.mean(truth.h2**2))
         if name == "dense" and fit is estimates:
             if fwhm == 4 and means["smooth"][1] > 0.6 * means["reml"][1]:
                 pytest.xfail(
