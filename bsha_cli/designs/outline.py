@@ -30,9 +30,10 @@ class Outline:
         if self.design:
             with job.checking():
                 self.design.check(job)
-        if job.command.label:
+        found = getattr(job.command.step, "check", lambda *_: None)(job, self)
+        if job.command.label and not job.room.disk:  # an analysis that did not say what it holds
             self.require_room(job, "maps")
-        return getattr(job.command.step, "check", lambda *_: None)(job, self)
+        return found
 
     def require_room(self, job: Job[Any], holds: Holds) -> None:
         """For an analysis."""
