@@ -99,7 +99,8 @@ def methods(facts: store.Tree) -> str:
     if "whole_h2" not in facts:  # format version 1
         return text.format(**facts) + ", and intervals are those of each voxel's own likelihood."
     own = " Each region, and each piece of one, had its own weights over h²." if facts["local_weights"] else ""
-    return f"{text.format(**facts)}.{own} Voxels' intervals pooled their neighbours where that added little bias."
+    intervals = "Voxels' intervals were REML's, unless most of an image was active and pooling added little bias."
+    return f"{text.format(**facts)}.{own} {intervals}"
 
 
 def _tell_plan(job: Job[SamplerSettings], plan: Plan, settings: SamplerSettings) -> None:
