@@ -50,8 +50,9 @@ def read_tree(node: h5py.Group | h5py.Dataset) -> Any:
     if isinstance(node, h5py.Dataset):
         value = node[()]
         return np.char.decode(value, "utf-8").astype(str) if value.dtype.kind == "S" else value
-    tree = {name: read_tree(child) for name, child in node.items() if name != _PLAIN}
-    return tree | (json.loads(node[_PLAIN][0]) if _PLAIN in node else {})
+    children = {name: node[name] for name in node}
+    plain = json.loads(children.pop(_PLAIN)[()][0]) if _PLAIN in children else {}
+    return {name: read_tree(child) for name, child in children.items()} | plain
 
 
 def create_matrix(

@@ -6,15 +6,16 @@ do not depend on the number of threads.
 
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from bsha_cli.runtime import cgroups
 
@@ -46,13 +47,23 @@ def thread_count() -> int:
     return getattr(_local, "threads", 1)
 
 
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, so it is done again only when more `modules` have been imported."""
+    return ThreadpoolController()
+
+
+def _limit_blas(threads: int) -> AbstractContextManager[Any]:
+    return _libraries(len(sys.modules)).limit(limits=threads)
+
+
 @contextmanager
 def use_threads(count: int | None = None) -> Iterator[None]:
     """Let `pmap` use `count` threads (by default all that are available)."""
     before = thread_count()
     _local.threads = count or available_cpus()
     try:
-        with threadpool_limits(1):
+        with _limit_blas(1):
             yield
     finally:
         _local.threads = before
@@ -63,7 +74,7 @@ def wide_blas(people: int) -> AbstractContextManager[Any]:
 
     They change its rounding, which the sampler turns into Monte Carlo error. A small study gains under a second.
     """
-    return threadpool_limits(thread_count() if people >= _FEWEST_FOR_WIDE_BLAS else 1)
+    return _limit_blas(thread_count() if people >= _FEWEST_FOR_WIDE_BLAS else 1)
 
 
 def stop_if_cancelled() -> None:

@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from bsha_cli.common.arrays import Array
+from bsha_cli.common.arrays import Array, blocks
 
 _FACTORS = 6
+_NUMBERS_IN_CACHE = 30_000
 
 
 def _kernel(length: int, fwhm: float) -> Array:
@@ -19,9 +20,11 @@ def _kernel(length: int, fwhm: float) -> Array:
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
 
-def _smoothed(volume: Array, kernels: list[Array]) -> Array:
+def _smoothed(volumes: Array, kernels: list[Array]) -> Array:
+    """One volume or several, each as a row."""
     x, y, z = kernels
-    return (x @ (y @ volume @ z.T).reshape(len(x), -1)).ravel()
+    several = volumes.shape[:-3]
+    return (x @ (y @ volumes @ z.T).reshape(*several, len(x), -1)).reshape(*several, -1)
 
 
 def fields(count: int, mask: Array, fwhm: float, rng: np.random.Generator, sd: Array | None = None) -> Array:
@@ -34,9 +37,9 @@ def fields(count: int, mask: Array, fwhm: float, rng: np.random.Generator, sd: A
         rng.standard_normal(dtype=np.float32, out=out)
         return out if sd is None else out * sd[mask]
     kernels = [_kernel(length, fwhm) for length in mask.shape]
-    for row in out:
-        white = rng.standard_normal(mask.shape, np.float32)
-        row[:] = _smoothed(white if sd is None else white * sd, kernels)[inside]
+    for block in blocks(count, max(_NUMBERS_IN_CACHE // mask.size, 1)):
+        white = rng.standard_normal((len(out[block]), *mask.shape), np.float32)
+        out[block] = _smoothed(white if sd is None else white * sd, kernels).take(inside, axis=1)
     return out
 
 
@@ -91,4 +94,5 @@ class LifelikeTexture(Texture):
         local = fields(count, self.mask, self.fwhm, rng, np.sqrt(self._volume(variance)))
         local *= np.sqrt((1 - np.square(self.loadings).sum(axis=0)) / self._weight)
         scores = rng.standard_normal((count, len(self.loadings)), np.float32)
-        return local + scores @ (self.loadings * np.sqrt(self.blurred(variance)))
+        local += scores @ (self.loadings * np.sqrt(self.blurred(variance)))
+        return local

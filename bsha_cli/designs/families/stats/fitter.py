@@ -104,7 +104,7 @@ class Fitter:
         pairs, present = self.weighting.pedigree.pairs, self.present
         used = (self.weighting.pair_weights > 0) & present[pairs.first] & present[pairs.second]
         shared, weights = self.weighting.regressors("ac")[None, :, used], self.weighting.pair_weights[None, used]
-        differences = np.square(self.residuals[pairs.first[used]] - self.residuals[pairs.second[used]])
+        differences = np.square(np.subtract(*self.residuals[[pairs.first[used], pairs.second[used]]], dtype=float))
         variance = np.full((1, self.residuals.shape[1]), 1 / present.mean())
         return Solver.of(shared, weights, present.sum(keepdims=True), model).shares(differences, variance)[0]
 

@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.designs.families.stats.correlations import intraclass, products
+from bsha_cli.designs.families.stats.moments import Kind
 from bsha_cli.designs.families.stats.pedigree import Pedigree
+from bsha_cli.runtime import cached
+from bsha_cli.stats.kernels import kernel
 from bsha_cli.stats.study import Scheme, Shuffles
 
 
@@ -60,12 +62,33 @@ class TwinLabels(Scheme):
         A pair's term is the slope of its log likelihood in its correlation, at that of all the pairs. That is
         the null model's fit, and no shuffle changes it, so a shuffle costs one product.
         """
-        cross, squares = products(residuals, self.first, self.second)
-        r = np.clip(intraclass(cross, squares), 0, 0.99)
-        terms = (1 + r * r) * cross - 2 * r * squares
-        variance = np.zeros(terms.shape[1], terms.dtype)
+        r = np.clip(self._all.correlation(residuals), 0, 0.99)
+        terms, variance = np.empty((len(self.mz), len(r)), np.float32), np.zeros(len(r))
         for stratum in self.strata:
-            terms[stratum] = centred = terms[stratum] - terms[stratum].mean(axis=0)
             size, mz = len(stratum), int(self.mz[stratum].sum())
-            variance += np.einsum("pv,pv->v", centred, centred) * (mz * (size - mz) / size / max(size - 1, 1))
-        return (terms / np.sqrt(np.maximum(variance, 1e-30))).astype(np.float32, copy=False), r
+            squares = _centred_slopes(residuals, self.first, self.second, stratum, r, terms)
+            variance += squares * (mz * (size - mz) / size / max(size - 1, 1))
+        terms *= (np.maximum(variance, 1e-30) ** -0.5).astype(np.float32)
+        return terms, r
+
+    @cached
+    def _all(self) -> Kind:
+        return Kind(1.0, self.first, self.second, np.full(len(self.mz), 1 / max(len(self.mz), 1)), 1.0)
+
+
+@kernel
+def _centred_slopes(residuals: Array, first: Array, second: Array, stratum: Array, r: Array, terms: Array) -> Array:
+    """Fills the `stratum`'s rows of `terms`, and returns their sums of squares. A pair with a gap has no slope."""
+    total, squares = np.zeros(len(r)), np.zeros(len(r))
+    for p in stratum:
+        a, b, row = residuals[first[p]], residuals[second[p]], terms[p]
+        for v in range(len(r)):
+            cross = a[v] * b[v]
+            row[v] = cross + r[v] * (r[v] * cross - a[v] * a[v] - b[v] * b[v]) if cross != 0 else cross
+            total[v] += row[v]
+    for p in stratum:
+        row, share = terms[p], 1 / len(stratum)
+        for v in range(len(r)):
+            row[v] -= total[v] * share
+            squares[v] += row[v] * row[v]
+    return squares

@@ -17,6 +17,7 @@ from bsha_cli.common.arrays import Array, blocks
 from bsha_cli.designs.families.stats.shapes import Shape
 from bsha_cli.designs.families.stats.surface import Axes, Surface
 from bsha_cli.runtime import cached, pmap
+from bsha_cli.stats.kernels import kernel
 
 _MOST_NUMBERS = 2_000_000  # that are kept of the nodes' whiteners
 _NUMBERS_IN_CACHE = 100_000
@@ -66,13 +67,25 @@ class _Entries(NamedTuple):
 
     def gather(self, design: Array, columns: Array) -> Array:
         """(classes, q + 1, V): the terms of X'Wr and last of r'Wr, for (N, V) `columns` r."""
-        terms = np.empty((len(self.ends), design.shape[1] + 1, columns.shape[1]))
+        terms = np.zeros((len(self.ends), design.shape[1] + 1, columns.shape[1]))
+        design, columns = np.ascontiguousarray(design, float), np.ascontiguousarray(columns)
         for own, (a, b), weights in zip(terms, self.ends, self.weights, strict=True):
-            theirs = columns[b]
-            own[:-1] = (design[a].T * weights) @ theirs
-            theirs *= columns[a]
-            own[-1] = weights @ theirs
+            _add_pairs(design, columns, a, b, weights, own)
         return terms
+
+
+@kernel
+def _add_pairs(design: Array, columns: Array, first: Array, second: Array, weights: Array, terms: Array) -> None:
+    theirs, squares = np.empty(columns.shape[1]), terms[-1]
+    for p in range(len(weights)):
+        a, b, weight = columns[first[p]], columns[second[p]], weights[p]
+        for v in range(len(theirs)):
+            theirs[v] = weight * b[v]
+            squares[v] += theirs[v] * a[v]
+        for k in range(design.shape[1]):
+            x, own = design[first[p], k], terms[k]
+            for v in range(len(theirs)):
+                own[v] += x * theirs[v]
 
 
 @dataclass(frozen=True)
@@ -187,6 +200,6 @@ class FamilyLikelihood:
 
     def surfaces(self, residuals: Array, seconds: str) -> dict[str, Surface]:
         """Of (N, V) `residuals`, for each of these second components."""
-        residuals = np.asarray(residuals, np.float64)
+        residuals = np.asarray(residuals, np.float64) if self.large else residuals
         terms = self.entries.gather(self.design, residuals)
         return {second: self._nodes[second].surface(terms, residuals) for second in seconds}

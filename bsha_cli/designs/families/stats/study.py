@@ -14,6 +14,7 @@ from bsha_cli.designs.families.stats.labels import TwinLabels
 from bsha_cli.designs.families.stats.likelihood import FamilyLikelihood
 from bsha_cli.designs.families.stats.moments import FamilyMoments, Kind, constrained_shares
 from bsha_cli.designs.families.stats.pedigree import Pedigree
+from bsha_cli.designs.families.stats.refit import refitted
 from bsha_cli.designs.families.stats.shapes import shapes_of
 from bsha_cli.designs.families.stats.weighting import Weighting
 from bsha_cli.runtime import cached
@@ -86,13 +87,8 @@ class TwinStudy(Study):
 
     def residuals(self, block: slice) -> Array:
         """(N, voxels), with a variance of 1."""
-        if self.columns is None:
-            return np.ascontiguousarray(self.values[block].T)
-        values = self.values[block].T[self.columns]
-        design = self.design.astype(values.dtype)
-        values -= design @ (design.T @ values) * (values != 0)
-        variance = np.einsum("nv,nv->v", values, values) / (len(design) - design.shape[1])
-        return np.divide(values, np.sqrt(np.maximum(variance, 1e-30)), order="C")
+        values = np.ascontiguousarray(self.values[block].T)
+        return values if self.columns is None else refitted(values[self.columns], self.design)
 
     @cached
     def _has_large_families(self) -> bool:
@@ -225,7 +221,7 @@ class TwinStudy(Study):
         return maps
 
     def _fitter(self, block: slice, seconds: str) -> Fitter:
-        residuals = np.asarray(self.residuals(block), np.float64)
+        residuals = self.residuals(block)
         present = np.ones(len(residuals), bool) if self.absent is None else ~self.absent
         return Fitter(residuals, self.weighting, self.likelihood.surfaces(residuals, seconds), self.components, present)
 
