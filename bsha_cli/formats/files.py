@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -15,7 +15,13 @@ from isal import igzip, isal_zlib
 from bsha_cli.common.errors import InputError, UsageError
 
 PathLike = str | os.PathLike[str]
+SCRATCH = "bsha-objects-"  # starts the name of a folder of inputs that came from memory
 _DAMAGED: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error)
+
+
+def names_of(paths: Iterable[Path]) -> list[str]:
+    """For a report. What came from memory has no name."""
+    return [path.name for path in paths if not path.parent.name.startswith(SCRATCH)]
 
 
 def require_file(path: Path) -> Path:

@@ -14,6 +14,7 @@ from bsha_cli.designs import Outline
 from bsha_cli.formats import PathLike, Space, Tree
 from bsha_cli.formats.atlases import Labels, is_freesurfer_label, read_labels, read_mask, values_on
 from bsha_cli.formats.connectomes import read_connectome
+from bsha_cli.formats.files import names_of
 from bsha_cli.formats.grids import CiftiGrid, Grid, SurfaceGrid, TraitGrid, VolumeGrid, transform
 from bsha_cli.formats.images import open_hemispheres
 from bsha_cli.formats.meshes import Mesh, grid_of, places_of_vertices, read_meshes
@@ -63,7 +64,7 @@ def atlas(
     with Job("atlas", out, settings, runtime, **paths) as job:
         space = check(job, Outline())
         job.summary.update(n_voxels=len(space), n_regions=len(space.region_names), grid=str(space.grid))
-        job.summary["files"] = {name: " and ".join(path.name for path in job.paths[name]) for name in ("atlas", "mask")}
+        job.summary["files"] = {name: " and ".join(names_of(job.paths[name])) for name in ("atlas", "mask")}
         job.summary["unit"] = space.unit
         job.summary["n_region_edges"] = len(space.region_edges)
         with job.write() as file:
@@ -89,7 +90,9 @@ def methods(facts: Tree) -> str:
         if str(atlas).lower() == "aal90"
         else atlas and f"the atlas {atlas}"
     )
-    return text + (f", in {number_of(facts['n_regions'], 'regions')} of {atlas}." if atlas else ".")
+    if atlas or facts["n_regions"] > 1:
+        text += f", in {number_of(facts['n_regions'], 'regions')}" + (f" of {atlas}" if atlas else "")
+    return f"{text}."
 
 
 def _build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, list[Path]]) -> Space:

@@ -15,6 +15,7 @@ from bsha_cli.common.errors import Advice, InputError, UsageError, number_of, so
 from bsha_cli.declarations.settings import PhenotypeSettings, Runtime
 from bsha_cli.designs import Outline
 from bsha_cli.formats import Grid, PathLike, People, Space, TraitGrid, VolumeGrid, draft_of, imagelists, store
+from bsha_cli.formats.files import names_of
 from bsha_cli.formats.images import Image, is_gifti, open_hemispheres
 from bsha_cli.formats.records import AtlasFile, PhenotypesFile
 from bsha_cli.formats.tables import read_ids, read_tables, without_codes
@@ -120,8 +121,10 @@ def phenotypes(
         known = Outline(space=AtlasFile.read(job.open(atlas, "atlas")).space if atlas else None)
         found, space = check(job, known), known.space
         assert space and known.measured
-        source = ", ".join(path.name for name in ("list_", "pattern", "stack", "table") for path in job.paths[name])
-        job.summary.update(source=f"listed in {source}" if list_ else source, is_table=bool(table))
+        source = ", ".join(
+            names_of(path for name in ("list_", "pattern", "stack", "table") for path in job.paths[name])
+        )
+        job.summary.update(source=f"listed in {source}" if list_ and source else source, is_table=bool(table))
         named = {name for step in job.journal.upstream for name in step.summary.get("files", {}).values()}
         job.journal.hide_file_names({source, *named}, known.measured.iid)
         if isinstance(found, Images):

@@ -94,3 +94,61 @@ def test_images_in_memory_keep_their_grid_and_their_precision():
     for number, stack in enumerate(stacks):
         found = stored(api.phenotypes(f"{number}.h5", atlas="atlas.h5", stack=stack, ids=ids), "values")
         np.testing.assert_array_equal(np.sort(found, axis=1), np.sort(scans[inside].T, axis=1))
+
+
+THREE = nib.Nifti1Image(np.repeat(np.int16([1, 2, 3]), 8).reshape(6, 2, 2), np.diag([2.0, 2, 2, 1]))
+NAMES = pd.Series(["Thalamus", "Caudate", "Amygdala"], [1, 2, 3], name="name")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        NAMES.sort_values(),
+        NAMES.sort_values().to_frame(),
+        NAMES.sort_values().rename_axis("code").to_frame(),
+        NAMES.sort_values().rename_axis("index").reset_index(),
+        NAMES.rename_axis("id").reset_index().sort_values("name"),
+        NAMES.reset_index(drop=True).sort_values().to_frame(),
+        NAMES.rename_axis("code").reset_index().set_index("name"),
+        NAMES.sort_values().to_dict(),
+        NAMES.tolist(),
+    ],
+)
+def test_regions_keep_their_names_in_any_order(labels):
+    space = stored(api.atlas("atlas.h5", atlas=THREE, labels=labels), "space")
+    assert dict(zip(space["region_codes"], space["region_names"], strict=True)) == NAMES.to_dict()
+
+
+def test_what_is_masked_is_a_gap_or_the_background():
+    left = np.ma.masked_equal(np.asarray(THREE.dataobj), 3)
+    assert len(stored(api.atlas("atlas.h5", atlas=left, like=THREE), "space")["places"]) == 16
+    rng, ids = np.random.default_rng(0), list("abcdefghijkl")
+    scans = np.ma.array(rng.integers(1, 999, (6, 2, 2, 12)), mask=rng.random((6, 2, 2, 12)) < 0.1)
+    expected = stored(
+        api.phenotypes("x.h5", atlas="atlas.h5", stack=scans.astype(float).filled(np.nan), ids=ids), "values"
+    )
+    assert np.isnan(expected).any()
+    each = [scans[..., n].astype(np.int16) for n in range(12)]
+    whole, images = (
+        nib.Nifti1Image(scans.astype(np.int16), THREE.affine),
+        [nib.Nifti1Image(own, THREE.affine) for own in each],
+    )
+    for stack in (scans, scans[~left.mask].T, each, whole, images):
+        found = api.phenotypes("x.h5", atlas="atlas.h5", stack=stack, ids=ids)
+        np.testing.assert_array_equal(stored(found, "values"), expected)
+
+
+def test_an_arrays_sides_are_never_guessed():
+    inside, mirrored = np.ones((6, 2, 2), bool), THREE.slicer[::-1]
+    with pytest.raises(api.UsageError, match="no other image"):
+        api.atlas("atlas.h5", mask=inside)
+    with pytest.raises(api.UsageError, match="disagree"):
+        api.atlas("atlas.h5", atlas=THREE, like=mirrored, mask=inside)
+
+
+@pytest.mark.parametrize("ids", [pd.Categorical(np.arange(1.0, 31)), np.arange(1, 31).astype("S")])
+def test_ids_and_headings_of_any_type(ids):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 2)), pd.Index(ids, name="id"), [["area"] * 2, ["L", "R"]])
+    found = api.phenotypes("x.h5", table=frame)
+    assert sorted(stored(found, "people/iid"), key=int) == list(map(str, range(1, 31)))
+    assert stored(found, "space")["region_names"] == ["area_L", "area_R"] and not api.info(found)["source"]
