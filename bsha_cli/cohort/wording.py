@@ -63,7 +63,7 @@ def methods(facts: Tree) -> str:
         lost = f"{failed:,} were" if failed > 1 else "one was" if failed else "none was"
         said += [
             f"Of {facts['scans']['checked']:,} people, {lost} excluded for data that were blank, "
-            "duplicated, or far from the others' by robust measures of level, spread and likeness to the mean."
+            "duplicated, or far from the others' by robust measures such as level and spread."
         ]
     if facts["cleaning"]["n_with_gaps"]:
         said += ["A missing value excluded that person from that measure alone."]

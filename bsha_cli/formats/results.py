@@ -46,8 +46,15 @@ class Result:
         return next(step for step in self.history if step.command == "project")
 
     @property
+    def variant(self) -> str:
+        """How its model departs from the default for families, such as "AE" or "twins only"; or else empty."""
+        model, alone = self.step.settings.get("model", "ace"), self.step.settings.get("twins_only", False)
+        return ", ".join([model.upper()] * (model != "ace") + ["twins only"] * alone)
+
+    @property
     def label(self) -> str:
-        return (ESTIMATORS.get(self.summary["method"]) or COMMANDS[self.step.command]).label
+        method = (ESTIMATORS.get(self.summary["method"]) or COMMANDS[self.step.command]).label
+        return f"{method} ({self.variant})" if self.variant else method
 
     def _first_of(self, *names: str) -> str:
         own = [name for name in self.styles if name not in STANDARD]
@@ -81,4 +88,10 @@ class Result:
         return self.styles.get(name) or Style(name, None, bool((self.maps[name] < 0).any()), name.startswith("logp"))
 
     def shown_in(self, *places: str) -> dict[str, Style]:
-        return {name: style for name, style in self.styles.items() if set(places) & set(style.shown.split())}
+        """Under the CE model h² is 0, and c² takes its place."""
+        styles = self.styles
+        if self.main == "c2":
+            own = {f"c2_{end}": STANDARD[f"h2_{end}"] for end in ("lower", "upper")}
+            styles = {"c2": STANDARD["h2"]._replace(label="c²")} | own
+            styles |= {name: style for name, style in self.styles.items() if not name.startswith(("h2", "c2"))}
+        return {name: style for name, style in styles.items() if set(places) & set(style.shown.split())}

@@ -25,6 +25,8 @@ class Journal:
 
     def caution(self, text: str, private: str = "") -> None:
         """A warning that summary.json and the report repeat. What names a person is `private`, and only printed."""
+        if text in self.step.cautions and not private:
+            return
         log.warning(f"{text} {private}".rstrip().replace(" \n", "\n"))
         self.step.cautions.append(text)
 

@@ -30,7 +30,9 @@ def measured(result: Result) -> str:
     """Such as "Grey matter volume, in images named 'gm_{id}.nii', at 9,000 voxels of 2 × 2 × 2 mm"."""
     facts = next((step.facts for step in result.history if step.command == "phenotypes"), Tree())
     what = about_source(facts, result.space.is_image)
-    return f"{what[0].upper()}{what[1:]}: {number_of(len(result.space), result.space.unit)}{voxel_size(result.space)}."
+    count = number_of(size := len(result.space), result.space.unit)
+    count = f"{number_of(size, 'pairs')} of traits" if "pairs" in result.extras else count
+    return f"{what[0].upper()}{what[1:]}: {count}{voxel_size(result.space)}."
 
 
 def voxel_size(space: Space) -> str:

@@ -170,23 +170,28 @@ class StudySection:
     @property
     def findings(self) -> list[str]:
         """The advice, and then the leading map's. The mean that the estimates share is said once."""
-        findings = [
-            result.summary["finding"] for result in (*(r for r in self.results if not r.maps), *self.ranked.values())
-        ]
-        said: set[str] = set()
-        for place, finding in enumerate(findings):
-            first, _, rest = finding.partition("). ")
-            findings[place] = rest if rest and first in said else finding
-            said.add(first)
+        findings, said = [], set()
+        for result in (*(r for r in self.results if not r.maps), *self.ranked.values()):
+            first, _, rest = (finding := result.summary["finding"]).partition("). ")
+            finding = rest if rest and (first, result.variant) in said else finding
+            findings.append(f"{result.variant or 'ACE'}: {finding}" if self.has_variants else finding)
+            said.add((first, result.variant))
         return findings
+
+    @property
+    def has_variants(self) -> bool:
+        return any(result.variant for result in self.results)
+
+    @cached_property
+    def of_means(self) -> Result:
+        """The result whose model the tables of regions and hemispheres are of."""
+        averaged = (result for result in self.ranked.values() if {"regions", "hemispheres"} & result.extras.keys())
+        return next(averaged, self.mapped[self.lead])
 
     def opening(self) -> Tree:
         first, found = self.results[0], opening.where(self.mapped[self.lead]) if self.mapped else ("", [])
         said = " ".join([self.design.opening, self.design.relatedness, *self.cautions])
         return {"measured": opening.measured(first), "where": found, "terms": opening.terms(self.results, said)}
-
-    def _extra(self, name: str) -> Tree:
-        return next((result.extras[name] for result in self.ranked.values() if name in result.extras), {})
 
     def _aligned(self, result: Result, values: Array) -> Array:
         """A result's map on the section's voxels, with NaN where it has none."""
@@ -224,9 +229,11 @@ class StudySection:
         layers = []
         for name, result in self.ranked.items():
             selected = self._aligned(result, result.selected) > 0
-            for key in dict.fromkeys([result.main, *result.shown_in("viewer", "readout")]):
+            for key, style in (
+                {result.main: result.styles[result.main]} | result.shown_in("viewer", "readout")
+            ).items():
                 values = self._aligned(result, result.maps[key])
-                layers.append(viewer.layer(result.styles[key], values, selected) | {"method": name})
+                layers.append(viewer.layer(style, values, selected) | {"method": name})
         lead = self.mapped[self.lead]
         strength = self._aligned(lead, lead.selected * np.abs(np.nan_to_num(lead.maps[lead.main])))
         centre = np.linalg.norm(self.space.coordinates - self.space.coordinates.mean(axis=0), axis=1)
@@ -235,7 +242,10 @@ class StudySection:
 
     def regions(self) -> Tree:
         """Each region's mean h², the highest first, and what each method selects in it."""
-        each, means = {name: tables.regions(result) for name, result in self.ranked.items()}, self._extra("regions")
+        each, means = (
+            {name: tables.regions(result) for name, result in self.ranked.items()},
+            self.of_means.extras.get("regions", {}),
+        )
         counts, first = np.array([own["n_selected"] for own in each.values()]), each[self.lead]
         order = np.argsort(-next(iter(means.values())), kind="stable") if means else np.lexsort(-counts[::-1])
         order = order[(first["n_voxels"] if means else counts.sum(axis=0))[order] > 0]
@@ -245,16 +255,16 @@ class StudySection:
             if (style := result.styles[result.main]).signed and "regions" not in result.extras:
                 columns[heading := f"{name}: mean {style.label}"] = each[name][f"mean_{result.main}"]
                 formats[heading] = (False, style.decimals(result.maps[result.main]))
+        alike = [each[name] for name, result in self.ranked.items() if result.variant == self.of_means.variant]
         for name in ("c2", "r_mz", "r_dz"):
-            columns |= {
-                f"Mean {STANDARD[name].label}": own[f"mean_{name}"] for own in each.values() if f"mean_{name}" in own
-            }
+            if found := [own[f"mean_{name}"] for own in alike if f"mean_{name}" in own]:
+                columns[f"Mean {STANDARD[name].label}"] = found[0]
         columns |= {axis: first[axis] for axis in "xyz"} | {self.space.unit.capitalize(): first["n_voxels"]}
         columns |= {f"Selected: {name}": own["n_selected"] for name, own in each.items()}
         return _rows({heading: np.asarray(values)[order] for heading, values in columns.items()}, _MOST_ROWS, formats)
 
     def hemispheres(self) -> Tree | None:
-        if not (found := self._extra("hemispheres")):
+        if not (found := self.mapped and self.of_means.extras.get("hemispheres")):
             return None
         order = np.argsort(-found["logp"], kind="stable")
         headings = {"pair": "Pair", "difference": "Left − right", "difference_lower": "95% from"}
@@ -267,17 +277,22 @@ class StudySection:
 
     def clusters(self, result: Result) -> Tree:
         columns = tables.clusters(result)
-        columns.pop("mean_h2", None)  # that of selected voxels overstates it
+        for share in ("h2", "c2"):
+            columns.pop(f"mean_{share}", None)  # that of selected voxels overstates it
         columns["regions"] = [_first_few(text.split("; ")) for text in columns["regions"]]
         return _table(columns, result, result.styles, _MOST_CLUSTERS)
 
     def traits(self, result: Result) -> Tree:
-        order = np.argsort(-result.maps.get("h2", result.strength), kind="stable")
+        order = np.argsort(
+            -result.maps[result.main] if result.main in ("h2", "c2") else -result.strength, kind="stable"
+        )
         columns = {name: np.asarray(values)[order] for name, values in tables.traits(result).items()}
         return _table(columns, result, result.shown_in("traits"), _MOST_ROWS)
 
     def p_values(self, result: Result) -> bytes:
-        return figures.p_values(result.maps["logp"], result.maps.get("h2"), result.selected)
+        return figures.p_values(
+            result.maps["logp"], result.maps["h2"] if result.main == "h2" else None, result.selected
+        )
 
     def traces(self, result: Result) -> bytes:
         sweeps = result.step.settings["burn_in"], result.step.settings["iterations"]

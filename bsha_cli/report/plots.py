@@ -168,7 +168,8 @@ def forest(names: Sequence[str], values: Array, ends: Array | None, label: str, 
     order = known[np.argsort(-np.abs(values[known]), kind="stable")[:_MOST_ROWS]]
     order, rows = order[np.argsort(-values[order], kind="stable")], np.arange(len(order))
     note = f"The {_MOST_ROWS} furthest from 0, of {len(known):,}" * (len(known) > _MOST_ROWS)
-    title = "\n".join(filter(None, [settings.title, note]))
+    blank = f"Left out as blank: {len(values) - len(known):,} of {len(values):,}" * (len(known) < len(values))
+    title = "\n".join(filter(None, [settings.title, note, blank]))
     figure = Figure((WIDTH * 0.7, 0.8 + 0.125 * len(order)), layout="constrained")
     axes = figure.subplots()
     axes.axvline(0, color="0.6", linewidth=0.7)

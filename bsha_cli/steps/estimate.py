@@ -88,7 +88,8 @@ def methods(facts: store.Tree) -> str:
         text += f" under the {facts['model'].upper()} model" + (", in twins only" if facts["twins_only"] else "")
     intervals = " Single intervals were 95% profile-likelihood intervals." if estimator.name == "reml" else ""
     held = "with the false discovery rate held at 5% (Benjamini and Hochberg 1995)"
-    return f"Heritability was estimated by {text}, {held}.{intervals}"
+    share = "Heritability" if "a" in facts["model"] else "The share of common environment"
+    return f"{share} was estimated by {text}, {held}.{intervals}"
 
 
 def _voxelwise(

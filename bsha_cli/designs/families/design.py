@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _NOBODY = Pedigree(*np.empty((6, 0), int), Relatives(*np.empty((5, 0), int)))  # type: ignore[call-arg]
 _FEWEST_IN_GROUP = 20
 _DOMINANCE = "so the h² of the ACE and AE models includes dominance, which `bsha estimate --model ade` sets apart"
+_SHARED = "so the {} model takes shared environment for genes, and its h² is too high. `--model ace` sets that apart"
 
 
 @dataclass
@@ -187,6 +188,11 @@ class Families(Design):
             )
             data.job.summary["n_samples"] = len(self.pedigree)
             self.require_identifiable(model)
+        check = data.file.step.summary.get("twin_correlations")
+        if "c" not in model and check and check["p"] > 0.975 and check["r_dz"] > 0:
+            found = "DZ twins correlate at {r_dz:.2f}, over half the {r_mz:z.2f} of MZ twins".format(**check)
+            average = "On average " if len(data.space) > 1 else ""
+            data.job.journal.caution(f"{average}{found}, {_SHARED.format(model.upper())}.")
         data.job.summary["sibling_weight"] = study.weighting.siblings
         if data.job.command.name == "estimate":
             study.likelihood.diagonalise("cd" if settings["method"] == "reml" else "c")
@@ -195,11 +201,13 @@ class Families(Design):
     def interpret(self, job: Job[Any], space: Space, maps: dict[str, Array]) -> Tree:
         if job.summary.get("sibling_weight", 1) < 0.5 and "r_siblings" in maps and job.settings.model == "ace":
             maps["t2"] = np.clip(maps["c2"] + maps["h2"] / 2 - maps["r_siblings"], 0, maps["c2"])
-        dominant = logp_fdr(np.nan_to_num(maps.get("logp_d", np.zeros(len(space))))) >= SIGNIFICANT
-        if dominant.any() and job.settings.model in ("ace", "ae"):
-            names = "" if space.is_image else f" ({some(np.array(space.region_names)[space.region[dominant]])})"
-            where = number_of(int(dominant.sum()), space.unit) + names
-            job.summary["finding"] += f" In {where} the ADE model fits better than AE, {_DOMINANCE}."
+        model = job.settings.model
+        for second, meaning in (("d", _DOMINANCE), ("c", _SHARED.format(model.upper()))):
+            fits = logp_fdr(np.nan_to_num(maps.get(f"logp_{second}", np.zeros(len(space))))) >= SIGNIFICANT
+            if fits.any() and "a" in model and second not in model:
+                names = "" if space.is_image else f" ({some(np.array(space.region_names)[space.region[fits]])})"
+                where = number_of(int(fits.sum()), space.unit) + names
+                job.summary["finding"] += f" In {where} the A{second.upper()}E model fits better than AE, {meaning}."
         return {} if space.is_image else _models(space, maps)
 
     def pairing(self, data: Projected, textbook: bool = False) -> Pairing:

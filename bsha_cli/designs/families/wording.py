@@ -32,7 +32,7 @@ def sibling_weight(facts: Tree) -> float:
 
 def about_siblings(facts: Tree) -> str:
     check, weight = facts["sibling_check"], sibling_weight(facts)
-    text = "DZ twins correlate at {r_dz:.3f} and siblings at {r_siblings:.3f} (p = {p:.2g})".format(**check)
+    text = "DZ twins correlate at {r_dz:z.3f} and siblings at {r_siblings:z.3f} (p = {p:.2g})".format(**check)
     if weight > 0.05:
         return f"{text}. Siblings count with a weight of {weight:.2g} beside the DZ twins."
     cause = (
@@ -54,7 +54,7 @@ def describe(facts: Tree) -> Description:
     related = f"{in_words(facts)}." + (f" {about_siblings(facts)}" if "sibling_check" in facts else "")
     check = facts.get("twin_correlations")
     opening = (
-        " On average MZ twins correlate at {r_mz:.2f}, and DZ twins at {r_dz:.2f}.".format(**check) if check else ""
+        " On average MZ twins correlate at {r_mz:z.2f}, and DZ twins at {r_dz:z.2f}.".format(**check) if check else ""
     )
     people = f"people in {number_of(facts['n_families'], 'families')}"
     return Description(
