@@ -108,7 +108,9 @@ def test_rg_and_its_interval_match_a_dense_reml():
     assert falls == pytest.approx([1.92, 1.92, ours.lrt / 2], abs=0.02)
 
 
-@pytest.mark.parametrize("design", ["unrelated", "streamed", "twins"])
+@pytest.mark.parametrize(
+    "design", ["unrelated", *(pytest.param(name, marks=pytest.mark.verify) for name in ("streamed", "twins"))]
+)
 def test_a_simulated_study_of_each_question(design):
     people = (
         "--design twins --mz-pairs 900 --dz-pairs 900 --siblings 100"

@@ -37,19 +37,25 @@ def messy_images(lab, mess, covariates, seed, rng):
     return images
 
 
+def assert_nothing_found(label, lab, mess, series, comparisons, **settings):
+    """In 200 studies of one `series` of seeds. `compare` is slow, and takes only the first few."""
+    methods, found, compared = ("reml", "smooth", "sample", "permute"), [], []
+    for seed in range(200):
+        rng = np.random.default_rng([series, MESSES.index(mess), seed])
+        covariates = lab.covariates(rng)
+        lab.project(messy_images(lab, mess, covariates, seed, rng), covariates, **settings)
+        found.append([finds_anything(method, seed) for method in methods])
+        compared += [[finds_anything("compare", seed)]] if seed < comparisons else []
+    assert_level(label, methods, found)
+    assert_level(label, ["compare"], compared)
+
+
 @pytest.mark.parametrize("mess", MESSES)
 @pytest.mark.parametrize("design", ["unrelated", "twins"])
-@pytest.mark.parametrize(("methods", "count"), [(("reml", "smooth", "sample", "permute"), 200), (("compare",), 100)])
-def test_messy_studies_find_nothing(data, design, mess, methods, count):
+def test_messy_studies_find_nothing(data, design, mess):
     """Sites follow the ancestry of three populations. Other studies of unrelated people have the real genotypes."""
     grm = None if design == "twins" else structured_grm() if mess == "sites" else european_grm(data)
-    lab, found = Lab((8, 8, 8), grm, pedigree=(100, 100, 30, 10)), []
-    for seed in range(count):
-        rng = np.random.default_rng([31, MESSES.index(mess), seed])
-        covariates = lab.covariates(rng)
-        lab.project(messy_images(lab, mess, covariates, seed, rng), covariates)
-        found.append([finds_anything(method, seed) for method in methods])
-    assert_level(f"{design}, {mess}", methods, found)
+    assert_nothing_found(f"{design}, {mess}", Lab((8, 8, 8), grm, pedigree=(100, 100, 30, 10)), mess, 31, 100)
 
 
 def assert_tests_hold(label, projections):

@@ -6,25 +6,17 @@ import pytest
 from bsha_cli import api
 from bsha_cli.stats.pvalues import SIGNIFICANT
 from tests.commands import stored
-from tests.lab import Lab, analyse, european_grm, finds_anything, simulated_grm, structured_grm
+from tests.lab import Lab, analyse, european_grm, simulated_grm, structured_grm
 from tests.verify.test_families import covers
-from tests.verify.test_null import MESSES, assert_level, messy_images
+from tests.verify.test_null import MESSES, assert_nothing_found
 
 pytestmark = pytest.mark.verify
 
 
 @pytest.mark.parametrize("mess", MESSES)
 def test_messy_studies_find_nothing(data, mess):
-    lab, found, compared = Lab((8, 8, 8), structured_grm() if mess == "sites" else european_grm(data)), [], []
-    methods = ("reml", "smooth", "sample", "permute")
-    for seed in range(200):
-        rng = np.random.default_rng([161, MESSES.index(mess), seed])
-        covariates = lab.covariates(rng)
-        lab.project(messy_images(lab, mess, covariates, seed, rng), covariates, engine="streamed")
-        found.append([finds_anything(method, seed) for method in methods])
-        compared += [[finds_anything("compare", seed)]] if seed < 50 else []
-    assert_level(f"streamed, {mess}", methods, found)
-    assert_level(f"streamed, {mess}", ["compare"], compared)
+    lab = Lab((8, 8, 8), structured_grm() if mess == "sites" else european_grm(data))
+    assert_nothing_found(f"streamed, {mess}", lab, mess, 161, 50, engine="streamed")
 
 
 def test_intervals_and_false_discoveries():
