@@ -21,7 +21,10 @@ from bsha_cli.stats.cleaning.voxels import Cleaner
 _FEW_GAPS, _QUICK = 0.05, 3e11
 _MOST_STREAMED_GROUPS = 20
 _SKIMMED = 256  # voxels; whoever lacks them all lacks the image
-_BASELINE = re.compile(r"(healthy )?controls?|ctrl|con|cn|hc|nc|td|healthy|normal|unaffected|non-?carrier|no|false")
+_BASELINE = re.compile(
+    r"(healthy |normal )?controls?|ctr?l|con|cn|cu|hc|nc|nl|tdc?|healthy|normal|unaffected|placebo"
+    r"|non-?carrier|no|false|(.*[ _-])?neg(ative)?|.*[-−]"
+)
 _STATUS = re.compile(r"pheno|affect|case", re.IGNORECASE)
 FEWEST_PEOPLE = 20  # beyond the covariates
 
@@ -43,7 +46,8 @@ def read_column(data: Projected, path: Path, settings: Any) -> tuple[str, Array]
             raise InputError(
                 f"The column {name!r} of {path} has the labels {some(levels)}. It needs numbers, or two labels."
             )
-        called += f" ({levels[1]} against {levels[0]})"
+        baseline, other = (table.columns[name][int(np.argmax(labels == level))].strip() for level in levels)
+        called += f" ({other} against {baseline})"
         values = np.where(labels == "", np.nan, labels == levels[1])
     elif table.plink and _STATUS.search(name) and set(values[~np.isnan(values)]) == {0, 1, 2}:
         log.info(f"In {called}, 1 is a control, 2 a case and 0 missing, as in PLINK.")
@@ -68,9 +72,13 @@ def cleaned(data: Projected, name: str, values: Array, raw: bool = False) -> tup
         raise InputError(
             f"Among the study's people {name} is constant, or its covariates explain it. Is it one of them?"
         )
-    if lacking := len(values) - int(found.count[0]):
-        log.info(f"Of the study's {len(values):,} people, {lacking:,} lack {name}.")
+    count_those_with(data, name, ~found.gaps[0])
     return found.values, found.gaps[0], float(found.unit[0])
+
+
+def count_those_with(data: Projected, name: str, having: Array) -> None:
+    data.job.journal.lose(int(np.sum(~having)), f"they lack {name}")
+    data.job.summary["n_samples"] = int(having.sum())
 
 
 @dataclass(frozen=True)

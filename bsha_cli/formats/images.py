@@ -32,7 +32,11 @@ _MOST_DEFLATE_SHRINKS = 1032
 _CIFTI_EXTENSION = 32
 _CURV_MAGIC = b"\xff\xff\xff"
 _FEWEST_IN_FOLD = 5000  # FreeSurfer folds a surface whose vertices would overflow NIfTI's 32,767
-_SIDES = {"L": r"lh|L|[lL]eft|hemi-L", "R": r"rh|R|[rR]ight|hemi-R"}
+_SIDES = (
+    {"L": r"(^|[._])(lh|L|[lL]eft|hemi-L)([._]|$)", "R": r"(^|[._])(rh|R|[rR]ight|hemi-R)([._]|$)"},
+    # Failing those, words in any case and between hyphens too, as in thick-LH.mgh.
+    {"L": r"(?i)(^|[._-])(lh|left)([._-]|$)", "R": r"(?i)(^|[._-])(rh|right)([._-]|$)"},
+)
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,10 @@ def side_of(path: Path, structure: str = "") -> str:
     """The hemisphere that a file's own record or else its name gives, or empty text."""
     if structure.endswith(("Left", "Right")):
         return "L" if structure.endswith("Left") else "R"
-    sides = [side for side, words in _SIDES.items() if re.search(rf"(^|[._])({words})([._]|$)", path.name)]
-    return sides[0] if len(sides) == 1 else ""
+    for patterns in _SIDES:
+        if sides := [side for side, pattern in patterns.items() if re.search(pattern, path.name)]:
+            return sides[0] if len(sides) == 1 else ""
+    return ""
 
 
 def is_gifti(path: Path) -> bool:

@@ -36,7 +36,7 @@ def _read_mesh(path: Path) -> Mesh:
             if not (points and triangles):
                 raise InputError(f"{path} has no mesh in it. --mesh takes a .surf.gii or a FreeSurfer surface.")
             vertices, faces = points[0].data, triangles[0].data
-            structure = points[0].meta.get("AnatomicalStructurePrimary", "")
+            structure = {**file.meta, **points[0].meta}.get("AnatomicalStructurePrimary", "")
         else:
             vertices, faces = nib.freesurfer.read_geometry(path)
     if not faces.size or faces.min() < 0 or faces.max() >= len(vertices):

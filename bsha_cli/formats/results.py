@@ -56,6 +56,15 @@ class Result:
         method = (ESTIMATORS.get(self.summary["method"]) or COMMANDS[self.step.command]).label
         return f"{method} ({self.variant})" if self.variant else method
 
+    @property
+    def subject(self) -> str:
+        """What tells it from another result of its method, if anything does."""
+        return (
+            self.summary.get("predictor")
+            or self.summary.get("partner")
+            or "in a mask" * self.summary.get("within_mask", 0)
+        )
+
     def _first_of(self, *names: str) -> str:
         own = [name for name in self.styles if name not in STANDARD]
         return next(name for name in (*own, *names) if name in self.maps)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bsha_cli.common.arrays import Array
-from bsha_cli.formats.grids import Grid, TraitGrid, grid_from_tree, grid_kind, grid_tree
+from bsha_cli.formats.grids import Grid, TraitGrid, VolumeGrid, grid_from_tree, grid_kind, grid_tree
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,13 @@ class Space:
         ]
         number = {key: place for place, key in enumerate(keys[0] if same else ())}
         return np.array([number.get(key, -1) for key in keys[1]], int)
+
+    @property
+    def array_order(self) -> Array:
+        """Its voxels as users' arrays have them: for a volume, in the order of `data[mask]`."""
+        if isinstance(self.grid, VolumeGrid):
+            return np.lexsort(self.grid.voxels(self.places).T[::-1])
+        return np.arange(len(self))
 
     def spread(self, values: Array) -> Array:
         """One value for each voxel as float32 on the whole grid, with 0 elsewhere."""

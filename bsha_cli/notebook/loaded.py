@@ -13,7 +13,7 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import UsageError, number_of, some
-from bsha_cli.formats import PathLike, Result, Stored, Tree, VolumeGrid
+from bsha_cli.formats import PathLike, Result, Stored, Tree
 from bsha_cli.formats.results import KINDS
 from bsha_cli.formats.writers import images_of
 from bsha_cli.report import tables
@@ -83,10 +83,7 @@ class Loaded:
 
     def array(self, name: str) -> Array:
         """One value for each voxel, vertex or trait analysed. A volume's are in the order of `data[mask]`."""
-        values, space = self._maps[self._known(name, self._maps, "map")], self._result.space
-        if isinstance(space.grid, VolumeGrid):
-            return values[np.lexsort(space.grid.voxels(space.places).T[::-1])]
-        return values.copy()
+        return self._maps[self._known(name, self._maps, "map")][self._result.space.array_order]
 
     def image(self, name: str) -> Any:
         """A nibabel image like the input's, with 0 outside the mask; for two hemispheres, the left and the right."""

@@ -80,25 +80,30 @@ class _Saver:
             frames.save_connections(path, given)
         elif name == "import_":
             return frames.save_grm(stem, given)
-        elif many and not (name == "stack" and len(given) > 2):
-            return [self._one(name, Path(f"{stem}_{n + 1}"), each) for n, each in enumerate(given)]
         else:
-            return self._one(name, stem, volumes.stacked(given) if many else given)
+            return self._several(name, stem, list(given) if many else [given])
         return path
+
+    def _several(self, name: str, stem: Path, given: list[Any]) -> Path | list[Path]:
+        if name == "stack" and len(given) > 2:
+            given = [volumes.stacked(given)]
+        if name in _IMAGES and len(given) == 1 and isinstance(given[0], np.ndarray):
+            given = volumes.images_from(name, given[0], self.inputs)
+        if len(given) == 1:
+            return self._one(name, stem, given[0])
+        return [self._one(name, Path(f"{stem}_{n + 1}"), each) for n, each in enumerate(given)]
 
     def _one(self, name: str, stem: Path, given: Any) -> Path:
         from bsha_cli.notebook import frames
 
         if isinstance(given, str | PathLike):
             return Path(given)
-        if name in _IMAGES and isinstance(given, np.ndarray):
-            given = volumes.image_of(name, given, self.inputs)
         if isinstance(given, nib.filebasedimages.FileBasedImage):
             return volumes.save_image(stem, given)
         if name not in _IMAGES and hasattr(given, "to_csv"):
             frames.save_people(path := stem.with_suffix(".csv"), given, self.id_columns)
             return path
         wanted = "People are matched by ID, so a table must be a DataFrame with their IDs as a column or as its index."
-        wanted = "Give an array or a nibabel image." if name in _IMAGES else wanted
+        wanted = "Give one array, or nibabel images." if name in _IMAGES else wanted
         wanted = "Give a dict, a list or a DataFrame of names." if name == "labels" else wanted
         raise UsageError(f"{stem.name} cannot be this {type(given).__name__}. {wanted}")

@@ -10,14 +10,17 @@ import numpy as np
 
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import UsageError
-from bsha_cli.formats import Space, Stored, VolumeGrid, store
-from bsha_cli.formats.images import open_image
+from bsha_cli.formats import CiftiGrid, Space, Stored, SurfaceGrid, VolumeGrid, store
+from bsha_cli.formats.images import open_image, side_of
+from bsha_cli.formats.writers import images_of
 
 _SUFFIXES = {nib.Cifti2Image: ".dscalar.nii", nib.GiftiImage: ".func.gii", nib.MGHImage: ".mgh"}
 
 
 def save_image(stem: Path, image: Any) -> Path:
-    path = stem.with_suffix(_SUFFIXES.get(type(image), ".nii"))
+    """The file keeps the side that the name of the image's own file gives."""
+    side = side_of(Path(image.get_filename() or ""))
+    path = stem.with_name(stem.name + f"_{side}" * bool(side) + _SUFFIXES.get(type(image), ".nii"))
     if path.suffix != ".nii":
         nib.save(image, path)
         return path
@@ -39,29 +42,40 @@ def _storable(name: str, values: Array) -> Array:
     return np.ma.filled(values.astype(np.result_type(values, np.float32)), np.nan if scans else 0)
 
 
-def image_of(name: str, values: Array, inputs: Mapping[str, Any]) -> Any:
-    """From a volume, a stack of them with people last, or a stack of (people, the atlas's voxels).
+def images_from(name: str, values: Array, inputs: Mapping[str, Any]) -> list[Any]:
+    """One image or two hemispheres: from a volume, a stack of them with people last, or the values of a study's places.
 
     An array has no grid of its own, so it takes that of another of the step's `inputs`.
     """
     spaces = [
         space for each in inputs.values() if isinstance(each, str | PathLike) and (space := _space_in(Path(each)))
     ]
-    values = _storable(name, values)
-    if not spaces and values.ndim == 3:
-        return nib.Nifti1Image(values, _affine(name, values.shape, inputs))
-    if spaces and isinstance(grid := spaces[0].grid, VolumeGrid):
-        if name == "stack" and values.shape[1:] == (len(spaces[0]),):
-            mask, flat = spaces[0].spread(np.ones(len(spaces[0]))).reshape(tuple(grid.shape), order="F") > 0, values
-            values = np.zeros((*mask.shape, len(flat)), flat.dtype)
-            values[mask] = flat.T
-        if values.shape[:3] == tuple(grid.shape):
-            return nib.Nifti1Image(values, grid.affine)
+    values, space = _storable(name, values), next(iter(spaces), None)
+    if space is None and values.ndim == 3:
+        return [nib.Nifti1Image(values, _affine(name, values.shape, inputs))]
+    if space and space.is_image and values.shape[name == "stack" :] == (len(space),):
+        return _spread(space, values.reshape(-1, len(space)))
+    if space and isinstance(space.grid, VolumeGrid) and values.shape[:3] == tuple(space.grid.shape):
+        return [nib.Nifti1Image(values, space.grid.affine)]
     raise UsageError(
-        f"{name} is an array of shape {values.shape}, which fits no volume of the study's"
-        + (f": that is {spaces[0].grid}, of which {len(spaces[0]):,} are used" if spaces else "")
+        f"{name} is an array of shape {values.shape}, which does not fit the study"
+        + (f": that has {len(space):,} {space.unit} of {space.grid}" if space else "")
         + ". Give a nibabel image."
     )
+
+
+def _spread(space: Space, rows: Array) -> list[Any]:
+    """From (images, places) in the order of `Loaded.array`."""
+    grid, whole = space.grid, np.zeros((space.grid.size, len(rows)), rows.dtype, order="F")
+    whole[space.places[space.array_order]] = rows.T
+    if isinstance(grid, VolumeGrid):
+        return [nib.Nifti1Image(whole.reshape(*grid.shape, -1, order="F"), grid.affine)]
+    if isinstance(grid, CiftiGrid):
+        (like,) = images_of("", grid, whole[:, 0]).values()
+        return [nib.Cifti2Image(whole.T, (nib.cifti2.SeriesAxis(0, 1, len(rows)), like.header.get_axis(1)))]
+    assert isinstance(grid, SurfaceGrid)
+    halves = np.split(whole.astype(np.float32), np.cumsum(grid.sizes[:-1], dtype=int))
+    return [nib.MGHImage(half[:, None, None, :] if len(rows) > 1 else half[..., None], np.eye(4)) for half in halves]
 
 
 def _affine(name: str, shape: tuple[int, ...], inputs: Mapping[str, Any]) -> Array:
@@ -91,7 +105,7 @@ def stacked(scans: Sequence[Any]) -> Any:
             return nib.concat_images([_unmasked(each) for each in scans])
     except ValueError as error:
         raise UsageError(f"The images of stack must share one grid: {error}") from None
-    raise UsageError("A list for stack must hold an array or a NIfTI image for each person, or two hemispheres.")
+    raise UsageError("A list for stack must hold two hemispheres, or an array or a NIfTI image for each person.")
 
 
 def _unmasked(image: Any) -> Any:

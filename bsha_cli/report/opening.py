@@ -59,12 +59,16 @@ def _sides(space: Space) -> Array:
     return np.where(x < 0, "l", np.where(x > 0, "r", ""))
 
 
-def where(result: Result) -> tuple[str, list[str]]:
-    """The size, the side and the sign of what is selected; and a line for each of its main regions."""
+def where(result: Result, name: str) -> tuple[str, list[str]]:
+    """The size, the side and the sign of what is selected; and a line for each of its main regions.
+
+    Among several results it has a `name`.
+    """
     space, selected, style = result.space, result.selected, result.styles[result.main]
     if not (space.is_image and selected.any()):
         return "", []
-    chooser = f"that {result.label} selects" if result.main == "h2" else "that are selected"
+    chooser = f"that {name or result.label} selects" if result.main == "h2" else "that are selected"
+    chooser += f" ({name})" if name and result.main != "h2" else ""
     text = f"The {number_of(int(selected.sum()), space.unit)} {chooser}"
     if isinstance(space.grid, VolumeGrid):
         text += f" fill {selected.sum() * space.grid.voxel_volume:,.0f} mm³"

@@ -13,15 +13,15 @@ import jinja2
 import numpy as np
 from markupsafe import Markup, escape
 
-from bsha_cli.cohort import wording as quality
 from bsha_cli.common.arrays import Array
 from bsha_cli.common.errors import number_of
 from bsha_cli.declarations.commands import COMMANDS
-from bsha_cli.designs import Description, design_of
+from bsha_cli.designs import Description
 from bsha_cli.formats import STANDARD, Space, Step, Style, TraitGrid, Tree, VolumeGrid
 from bsha_cli.formats.results import KINDS, Result
 from bsha_cli.formats.seals import BLANK_SEAL
 from bsha_cli.report import figures, methods, opening, tables, viewer
+from bsha_cli.report.samples import Sample
 from bsha_cli.report.views import Lattice, View, surface_views
 
 _HEADINGS = {
@@ -133,8 +133,18 @@ class StudySection:
         return self.results[0].project
 
     @cached_property
+    def samples(self) -> list[Sample]:
+        """The study's one, or the two groups of a contrast."""
+        if self.results[0].kind != "contrast":
+            return [Sample("", self.project, self.space)]
+        steps = [step for step in self.results[0].history if step.command == "project"]
+        return [
+            Sample(f"{name} group: ", step, self.space) for name, step in zip(("First", "Second"), steps, strict=True)
+        ]
+
+    @property
     def design(self) -> Description:
-        return design_of(self.project.summary["design"])().describe(self.project.facts)
+        return self.samples[0].design
 
     @property
     def cautions(self) -> list[str]:
@@ -147,9 +157,10 @@ class StudySection:
     @cached_property
     def mapped(self) -> dict[str, Result]:
         """The results that have maps, by a short name."""
-        named, seen = {}, Counter[str]()
+        named, seen, labels = {}, Counter[str](), Counter(result.label for result in self.results)
         for result in (result for result in self.results if result.maps):
-            seen[name := result.label] += 1
+            name = f"{result.label}, {result.subject}" if labels[result.label] > 1 and result.subject else result.label
+            seen[name] += 1
             named[name if seen[name] == 1 else f"{name} {seen[name]}"] = result
         return named
 
@@ -189,7 +200,12 @@ class StudySection:
         return next(averaged, self.mapped[self.lead])
 
     def opening(self) -> Tree:
-        first, found = self.results[0], opening.where(self.mapped[self.lead]) if self.mapped else ("", [])
+        first, found = (
+            self.results[0],
+            opening.where(self.mapped[self.lead], self.lead if len(self.mapped) > 1 else "")
+            if self.mapped
+            else ("", []),
+        )
         said = " ".join([self.design.opening, self.design.relatedness, *self.cautions])
         return {"measured": opening.measured(first), "where": found, "terms": opening.terms(self.results, said)}
 
@@ -260,7 +276,12 @@ class StudySection:
             if found := [own[f"mean_{name}"] for own in alike if f"mean_{name}" in own]:
                 columns[f"Mean {STANDARD[name].label}"] = found[0]
         columns |= {axis: first[axis] for axis in "xyz"} | {self.space.unit.capitalize(): first["n_voxels"]}
-        columns |= {f"Selected: {name}": own["n_selected"] for name, own in each.items()}
+        columns |= {
+            f"Selected: {name}": [
+                count if size else None for count, size in zip(own["n_selected"], own["n_voxels"], strict=True)
+            ]
+            for name, own in each.items()
+        }
         return _rows({heading: np.asarray(values)[order] for heading, values in columns.items()}, _MOST_ROWS, formats)
 
     def hemispheres(self) -> Tree | None:
@@ -297,21 +318,6 @@ class StudySection:
     def traces(self, result: Result) -> bytes:
         sweeps = result.step.settings["burn_in"], result.step.settings["iterations"]
         return figures.traces(result.extras["traces"], result.summary["diagnostics"], *sweeps)
-
-    def relatedness(self) -> bytes:
-        assert self.design.histogram
-        return figures.histogram(*self.design.histogram)
-
-    def quality(self) -> list[str]:
-        return quality.section(self.project.facts, self.space)
-
-    def distances(self) -> bytes | None:
-        scans, axis = self.project.summary["scans"], "Distance in robust SDs; the last bar holds all beyond"
-        return (
-            figures.histogram(scans["distances"], scans["limit"], "failed", axis, "People")
-            if scans["distances"]
-            else None
-        )
 
     def attrition(self) -> list[Tree]:
         """The steps that count people, each with those it lost."""

@@ -134,9 +134,11 @@ class Plot:
 
     def _draw_sheet(self, axes: Any, sheet: Sheet, view: str) -> None:
         """Each triangle gets corners of its own, as nilearn leaves it blank unless all three have a value."""
-        faces, options = sheet.faces(), self._options()
-        points, corners = sheet.points[faces.ravel()], np.nan_to_num(self.values[sheet.voxels])[faces]
+        faces, options = sheet.faces, self._options()
+        inside = sheet.faces_away(np.array([1 if (view == "lateral") == (sheet.side == "right") else -1, 0, 0]))
+        points, corners = sheet.points[faces.ravel()], np.nan_to_num(self.values[sheet.voxels] * ~inside)[faces]
         ground = 0.25 + 0.12 * np.tanh(sheet.depth / max(float(sheet.depth.std()), 0.01 * np.ptp(sheet.points)))
+        ground[inside] = 0.15
         with warnings.catch_warnings(action="ignore"):  # of triangles that have no value
             plotting.plot_surf(
                 (points, np.arange(faces.size).reshape(-1, 3)),
@@ -145,7 +147,7 @@ class Plot:
                 alpha=1, threshold=1e-30, **options,
             )  # fmt: skip
         for collection in axes.collections:
-            collection.set(rasterized=True, antialiased=False)
+            collection.set(rasterized=True, antialiased=False, clip_on=False)
         axes.set_box_aspect(np.ptp(sheet.points, axis=0) + 1e-3, zoom=1.3)
         axes.set(
             **{

@@ -18,7 +18,9 @@ def _means(groups: Array, values: Array, count: int) -> Array:
 
 
 def region_means(space: Space, values: Array) -> Array:
-    return _means(space.region, values, len(space.region_names))
+    """Blank where most of a region is, as the few values that are left are the lucky ones."""
+    means, known = (_means(space.region, each, len(space.region_names)) for each in (values, ~np.isnan(values) + 0.0))
+    return np.where(known >= 0.5, means, np.nan)
 
 
 def all_of(result: Result) -> dict[str, Columns]:
@@ -47,7 +49,7 @@ def regions(result: Result) -> Columns:
     }
     if not result.styles[main := result.main].is_p:
         columns[f"mean_{main}_selected"] = _means(space.region[selected], result.maps[main][selected], count)
-        columns[f"mean_{main}"] = _means(space.region, result.maps[main], count)
+        columns[f"mean_{main}"] = region_means(space, result.maps[main])
     columns |= {
         f"mean_{name}": region_means(space, result.maps[name]) for name in ("c2", "r_mz", "r_dz") if name in result.maps
     }

@@ -140,4 +140,5 @@ def _render(sheet: Sheet, side: str, scale: float) -> tuple[View, Array]:
     is_main = side in list(_SIDES)[:2]
     title = ("lateral" if side.endswith(sheet.side) else "medial") if sheet.side and is_main else side
     voxel = np.where(inside, nearest & 0xFFFFFFFF, -1).astype(np.int32)
+    voxel[np.isin(voxel, voxels[sheet.faces_away(towards)])] = -1
     return View(f"{sheet.name}, {title}", voxel, 0.55 + 0.45 * facing, main=is_main), np.rint(points[:, :2]).astype(int)

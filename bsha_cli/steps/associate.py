@@ -84,8 +84,9 @@ def check(job: Job[AssociateSettings], known: Outline) -> None:
 
 def methods(facts: Tree) -> str:
     return (
-        f"The effect of {facts['predictor']} was estimated in a linear mixed model whose variances were fitted by REML "
-        f"in each place{facts['estimator']}, and tested by Wald's test. {signed.about_bootstrap(facts)}"
+        f"The effect of {facts['predictor']} was estimated in {facts['n_samples']:,} people, by a linear mixed model "
+        f"whose variances were fitted by REML in each place{facts['estimator']}, and tested by Wald's test. "
+        f"{signed.about_bootstrap(facts)}"
     )
 
 

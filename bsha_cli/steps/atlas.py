@@ -27,6 +27,7 @@ from bsha_cli.stats.spatial.graph import Graph, lattice_edges, mesh_edges, uniqu
 
 Caution = Callable[[str], None]
 _NEEDS_MESH = "A surface needs its mesh, which gives each vertex its neighbours. Add --mesh FILE."
+_CENTRED = 20  # mm; inflated hemispheres and spheres may each have their own middle at 0
 _NO_EDGES: Array = np.empty((0, 2), np.int32)
 
 
@@ -137,8 +138,8 @@ def _build_space(settings: AtlasSettings, caution: Caution, paths: dict[str, lis
     space = Space(grid, places, coordinates.astype(np.float32), region, names, chosen.codes, edges, _NO_EDGES)
     if empty := [name for name, size in zip(names, np.bincount(region, minlength=len(names)), strict=True) if not size]:
         log.info(f"No voxel is left of the regions {some(empty)}.")
+    _check_sides(space, caution)
     if isinstance(grid, VolumeGrid):
-        _check_sides(space, caution)
         _check_pieces(space, grid, settings.neighbours, caution)
     if not paths["connectivity"]:
         return space
@@ -197,7 +198,8 @@ def _centres(space: Space) -> Array:
 def _check_sides(space: Space, caution: Caution) -> None:
     x, sides = _centres(space)[:, 0], np.array([side_of(name)[0] for name in space.region_names])
     left, right = (x[(sides == side) & np.isfinite(x)] for side in "lr")
-    if len(left) and len(right) and left.mean() > right.mean():
+    slack = 0 if isinstance(space.grid, VolumeGrid) else _CENTRED
+    if len(left) and len(right) and left.mean() > right.mean() + slack:
         caution(
             f"The atlas is mirrored against its names: regions named left lie at x = {left.mean():+.0f} mm on "
             f"average, and those named right at {right.mean():+.0f}. Left and right will be swapped in every table."

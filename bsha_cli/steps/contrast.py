@@ -64,7 +64,10 @@ def contrast(
         means = intervals(_difference([weighted_sums(study, weights) for study in studies]))
         job.summary.update({f"whole_difference{end}": float(means[key][0]) for end, key in _ENDS.items()})
         mean = "{whole_difference:+.2f} (95% interval {whole_difference_lower:+.2f} to {whole_difference_upper:+.2f})"
-        finding = f"On average the first group's h² differs from the second's by {mean.format(**job.summary)}. "
+        finding = (
+            _name_groups(job, groups)
+            + f"On average the first group's h² differs from the second's by {mean.format(**job.summary)}. "
+        )
         tables = {"regions": _regions(means, a)} if space.is_image else {}
         styles = {"difference": Style("difference in h²", signed=True)}
         signed.finish(job, space, maps, styles, f"{finding}They differ in {{count}} {space.unit}", **tables)
@@ -77,6 +80,14 @@ def methods(facts: Tree) -> str:
         f"Differences in h² between groups of {first:,} and {second:,} people had to pass both a likelihood-ratio "
         f"test and a sandwich test of the unclipped moment estimates. {signed.about_bootstrap(facts)}"
     )
+
+
+def _name_groups(job: Job[ContrastSettings], groups: list[Projected]) -> str:
+    """By their results' files, with their folders if the names are the same."""
+    paths = [job.paths[name][0].absolute() for name in ("first", "second")]
+    first, second = ("/".join(path.parts[-1 - (paths[0].name == paths[1].name) :]) for path in paths)
+    job.journal.hide_file_names({first, second}, np.concatenate([each.record.people.iid for each in groups]))
+    return f"The first group is that of {first}, and the second that of {second}. "
 
 
 def _group(job: Job[ContrastSettings], result: Result, path: Path) -> Projected:

@@ -11,7 +11,7 @@ from bsha_cli.common.errors import InputError, UsageError, some
 from bsha_cli.declarations.settings import CorrelateSettings, Runtime
 from bsha_cli.designs import Outline
 from bsha_cli.designs.projected import Projected
-from bsha_cli.designs.variables import Second, cleaned, read_column
+from bsha_cli.designs.variables import Second, cleaned, count_those_with, read_column
 from bsha_cli.estimators import signed
 from bsha_cli.formats import PathLike, Space, Style, Tree
 from bsha_cli.formats.tables import matching
@@ -98,8 +98,9 @@ def check(job: Job[CorrelateSettings], known: Outline) -> None:
 def methods(facts: Tree) -> str:
     partner = f"with {facts['partner']}" if facts["partner"] else "between the traits"
     return (
-        f"Genetic correlations {partner} were estimated by bivariate REML{facts['estimator']}, with profile-likelihood "
-        f"intervals and likelihood-ratio tests. {signed.about_bootstrap(facts)}"
+        f"Genetic correlations {partner} were estimated in {facts['n_samples']:,} people by bivariate REML"
+        f"{facts['estimator']}, with profile-likelihood intervals and likelihood-ratio tests. "
+        f"{signed.about_bootstrap(facts)}"
     )
 
 
@@ -138,7 +139,7 @@ def _region(data: Projected, pairing: Any, name: str) -> tuple[Second, str]:
 
 def _same_voxels(data: Projected, other: Projected) -> Second:
     rows, theirs = other.record.people.match(data.record.people), other.design.pairing(other, textbook=True)
-    log.info(f"Of the study's {len(rows):,} people, {np.sum(rows >= 0):,} are in {other.file.path} too.")
+    count_those_with(data, "the other modality", rows >= 0)
 
     def values(tests: Array) -> Array:
         return np.asarray(theirs.residuals(slice(tests[0], tests[-1] + 1))[tests - tests[0]][:, rows] * (rows >= 0))

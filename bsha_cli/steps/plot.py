@@ -94,7 +94,7 @@ def _figure(job: Job[PlotSettings], result: Result) -> Any:
     values = np.where(result.selected | (not only), values, np.nan)
     if (low := (settings.limits or style.limits(values))[0]) >= 0 and np.any(values < low):
         values, which = np.where(values < low, np.nan, values), f"{which}, where it is at least {low:g}"
-    log.info(f"Showing {name} in {which}.")
+    log.info(f"Showing {name}{f' ({result.subject})' * bool(result.subject)} in {which}.")
     drawn = plots.Plot(
         result.space, values, result.selected * np.nan_to_num(np.abs(values)), style, style.scale_label, settings
     )

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from bsha_cli import api
+from tests import surfaces
 from tests.commands import stored, table, volume
 from tests.pipeline.test_docs import DOCS
 
@@ -152,3 +153,30 @@ def test_ids_and_headings_of_any_type(ids):
     found = api.phenotypes("x.h5", table=frame)
     assert sorted(stored(found, "people/iid"), key=int) == list(map(str, range(1, 31)))
     assert stored(found, "space")["region_names"] == ["area_L", "area_R"] and not api.info(found)["source"]
+
+
+def test_hemispheres_keep_their_sides():
+    surfaces.project_surfaces("freesurfer")
+    for side in ("lh", "rh"):
+        Path(f"thick-{side}.mgh").symlink_to(f"{side}.thickness.mgh")
+    paths, expected = ["thick-rh.mgh", "thick-lh.mgh"], stored("phenotypes.h5", "values")
+    for stack in (paths, list(map(nib.load, paths))):
+        found = api.phenotypes("x.h5", atlas="atlas.h5", stack=stack, ids=surfaces.IDS)
+        np.testing.assert_array_equal(stored(found, "values"), expected)
+    meshes = [nib.GiftiImage.from_bytes(Path(f"{side}.surf.gii").read_bytes()) for side in "RL"]
+    assert "mirrored" in stored(api.atlas("unnamed.h5", mesh=meshes), "about")["history"][0]["cautions"][0]
+    for mesh, side in zip(meshes, ("Right", "Left"), strict=True):
+        mesh.meta["AnatomicalStructurePrimary"] = f"Cortex{side}"
+    assert stored(api.atlas("named.h5", mesh=meshes), "space")["coordinates"][0, 0] < 0
+
+
+@pytest.mark.parametrize("kind", ["gifti", "cifti"])
+def test_arrays_of_a_surface(kind):
+    surfaces.project_surfaces(kind)
+    values, ids = stored("phenotypes.h5", "values"), stored("phenotypes.h5", "people/iid")
+    np.testing.assert_array_equal(
+        stored(api.phenotypes("x.h5", atlas="atlas.h5", stack=values, ids=ids), "values"), values
+    )
+    chosen = api.load(api.estimate("projected.h5", "reml.h5")).array("h2") > 0.5
+    tested = api.permute("projected.h5", "p.h5", api.PermuteSettings(permutations=20, bootstraps=0), within=chosen)
+    np.testing.assert_array_equal(stored(tested, "space")["places"], stored("reml.h5", "space")["places"][chosen])

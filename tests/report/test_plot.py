@@ -9,6 +9,9 @@ from PIL import Image
 from bsha_cli.declarations.settings import PlotSettings
 from bsha_cli.formats import STANDARD, Space
 from bsha_cli.report.plots import Plot, forest
+from bsha_cli.report.surfaces import Sheet
+from bsha_cli.report.views import surface_views
+from bsha_cli.stats.spatial.graph import mesh_edges, unique_edges
 from tests import surfaces
 from tests.commands import bsha, save_volume, stored, table
 
@@ -39,6 +42,31 @@ def test_a_cap_on_the_left_is_drawn_on_the_left():
     bsha("plot estimate.h5 --show selected --colours autumn -o figure.png")
     left, right = red_on_each_side("figure.png")
     assert left > 10 * right + 500
+
+
+def test_nothing_is_seen_through_the_medial_wall():
+    surfaces.project_surfaces("gifti")
+    bsha("atlas --mesh L.surf.gii -o left.h5")
+    whole = Space.from_tree(stored("left.h5", "space"))
+    space = whole.subset(surfaces.SPHERE[:, 0] < 25)
+    cap = surfaces.CAP[space.places]
+    lateral, medial = (np.append(cap, False)[view.voxel].sum() for view in surface_views(space)[:2])
+    assert lateral > 1000 and medial == 0
+    Plot(space, np.where(cap, 0.5, np.nan), cap, STANDARD["h2"], "", PlotSettings(colours="autumn")).surface().savefig(
+        "a.png"
+    )
+    lateral, medial = red_on_each_side("a.png")
+    assert lateral > 1000 and medial == 0
+
+
+def test_a_bent_meshs_triangles_all_point_outwards():
+    """A horseshoe, whose inner side faces its middle."""
+    x, y, z = surfaces.SPHERE.T
+    angle, radius = y / 16, 60 + x / 4
+    points = np.column_stack([radius * np.cos(angle), radius * np.sin(angle), z / 4])
+    sheet = Sheet("", np.arange(len(x)), points, 0 * x, unique_edges(mesh_edges(surfaces.FACES)))
+    p, q, r = surfaces.SPHERE[sheet.faces.T]
+    assert len(p) == len(surfaces.FACES) and np.all(np.sum(np.cross(q - p, r - p) * p, axis=1) > 0)
 
 
 def test_refusals_name_the_cause_and_keep_the_users_file(study):
