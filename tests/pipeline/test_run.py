@@ -108,6 +108,7 @@ def test_the_demo_on_slurm_gives_the_same_bytes(on_slurm):
     assert [path for path in maps if ("local" / path).read_bytes() != ("slurm" / path).read_bytes()] == []
 
 
+@pytest.mark.verify
 def test_slurm_in_parts_gives_the_local_maps_and_names_a_failed_jobs_log(study, config, on_slurm):
     shutil.rmtree("study/results")
     write(config, config.read_text() + "[slurm]\nmemory = 2\nminutes = 5\nparts = 2\n[slurm.sample]\nparts = 3\n")

@@ -74,6 +74,7 @@ def test_parts_and_threads_change_nothing_and_the_spectrum_is_reused(grm):
     assert "only on the CPU" in refused("project --engine streamed --device cuda", INPUTS, code=2)
 
 
+@pytest.mark.verify
 def test_auto_streams_only_where_that_is_accurate(data, grm, monkeypatch):
     monkeypatch.setattr("bsha_cli.designs.unrelated.design._FEWEST_TO_STREAM", 100)
     lab, rng = Lab((4, 4, 4), grm), np.random.default_rng(3)
