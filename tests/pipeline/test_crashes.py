@@ -81,7 +81,7 @@ def seconds_of(*parts):
 
 @pytest.mark.parametrize(
     ("step", "kills"),
-    [*((name, 2) for name in QUICK), *(pytest.param(name, 12, marks=pytest.mark.verify) for name in STEPS)],
+    [("project", 2), *(pytest.param(name, 12, marks=pytest.mark.verify) for name in STEPS)],
 )
 def test_a_kill_leaves_a_whole_output_or_none(step, name, kills):
     out, rng = Path("out", name), np.random.default_rng(0)
@@ -131,6 +131,7 @@ def test_a_full_disk_gets_one_message_and_spares_the_earlier_output(step, name):
     assert contents(Path("after", name)) == contents(Path(name))
 
 
+@pytest.mark.verify
 def test_many_jobs_start_at_once_with_nowhere_to_keep_compiled_code():
     Path("file").touch()
     nowhere = str(Path("file/home").absolute())  # unwritable even for root

@@ -131,7 +131,8 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("run", "seed", "count"),
     [
-        (by_config, 0, 10),
+        (by_config, 0, 2),
+        pytest.param(by_config, 0, 10, marks=pytest.mark.verify),
         pytest.param(by_make, 1, 3, marks=pytest.mark.verify),
         *(pytest.param(run, seed, 10, marks=pytest.mark.verify) for run in (by_config, by_make) for seed in (2, 3)),
     ],

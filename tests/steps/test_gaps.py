@@ -54,6 +54,7 @@ def test_every_analysis_takes_a_table_with_gaps(design):
     assert info("compare.h5")["best"] in ("reml", "bsha")
 
 
+@pytest.mark.verify
 def test_all_the_mice_traits_at_once_match_gemma(data):
     folder = data / "geno_mouse"
     bsha("genotypes -o genotypes.h5 --bfile", folder / "mouse_hs1940")
